@@ -1,0 +1,40 @@
+// The process's pool of result buffers. It owns only idle memory. Safe from any thread.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace dnnact::pool {
+
+// Below this, malloc is quicker and never returns pages to the system anyway.
+constexpr size_t kSmallestPooled = size_t{32} << 10;
+
+// Memory aligned to 64 bytes, which goes back to the pool when this dies.
+class Buffer {
+ public:
+  explicit Buffer(size_t bytes);
+  ~Buffer();
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+
+  char* data() const { return data_; }
+  size_t capacity() const { return capacity_; }
+
+ private:
+  size_t capacity_;
+  char* data_;
+};
+
+struct Counters {
+  uint64_t hits = 0;
+  uint64_t misses = 0;
+  size_t idle_bytes = 0;
+  size_t limit = 0;
+};
+
+Counters counters();
+void set_limit(size_t bytes);
+// Frees the idle buffers and resets the counters.
+void clear();
+
+}  // namespace dnnact::pool
