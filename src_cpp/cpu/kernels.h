@@ -1,0 +1,66 @@
+// What the loop asks of an instruction set. Only plain data crosses this boundary: an inline
+// function shared with an AVX-512 object could be the copy that the linker keeps.
+#pragma once
+
+#include <cstdint>
+
+#include "core/dtype.h"
+
+namespace dnnact::cpu {
+
+// The longest block of any instruction set, in elements and in bytes.
+constexpr int64_t kLongestBlock = 64;
+constexpr int64_t kBlockBytes = 256;
+
+enum class Store : uint8_t {
+  kSkip,
+  kPlain,
+  kAdd,     // compute type only
+  kStream,  // past the caches; the address is aligned to 64 bytes
+};
+
+// A flat run of one operand: the compute type, or a half under float32.
+struct Port {
+  char* data;
+  int32_t step;  // bytes per element; 0 reads one block again and again
+  DType dtype;
+  Store store;
+};
+
+struct Tile {
+  Port ports[5];  // by Slot
+  int64_t count;
+  double reals[2];
+};
+
+// The count is a multiple of the set's block.
+using Kernel = void (*)(const Tile&);
+
+// Where oneDNN is trusted: inside [low, high], except nonzero magnitudes in [gap_start, gap_end).
+struct Trust {
+  float low;
+  float high;
+  float gap_end = 0;
+  float gap_start = 0;
+};
+
+// For one compute type. The helpers work on scratch buffers and may read and write up to a block
+// past their ends.
+struct KernelSet {
+  int64_t block;
+  const Kernel (*formulas)[3];  // by operation id and Pass
+  // (outer, inner) -> (outer, copies, inner)
+  void (*expand)(const char* from, char* to, int64_t outer, int64_t copies, int64_t inner);
+  // (outer, terms, inner) -> (outer, inner), summed pairwise
+  void (*fold)(const char* from, char* to, int64_t outer, int64_t terms, int64_t inner);
+  // Kahan's sum; `restart` ignores what `sums` and `errors` held
+  void (*add_compensated)(const char* values, char* sums, char* errors, int64_t count,
+                          bool restart);
+  void (*draw_uniform)(uint64_t key, int64_t index, int64_t stride, char* to, int64_t count);
+  bool (*all_trusted)(const char* values, int64_t count, const Trust& trust);
+  // Takes `exact` wherever `values` is not trusted.
+  void (*patch)(const char* values, const char* exact, char* results, int64_t count,
+                const Trust& trust);
+};
+
+}  // namespace dnnact::cpu

@@ -1,0 +1,179 @@
+#include "cpu/onednn/primitives.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/isa.h"
+#include "cpu/threads.h"
+#include "cpu/tiles.h"
+
+namespace dnnact::cpu::onednn {
+namespace {
+
+constexpr DType kFloat = DType::kFloat32;
+
+const dnnl::engine& cpu_engine() {
+  static const auto& engine = *new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  return engine;
+}
+
+dnnl::memory::desc vector_of(int length) {
+  return {{kLengths[length]}, dnnl::memory::data_type::f32, dnnl::memory::format_tag::a};
+}
+
+// Making these costs more than running a primitive, so each thread keeps its own.
+struct ThreadObjects {
+  dnnl::stream stream{cpu_engine()};
+  dnnl::memory memories[kLengthCount][kSlotCount];
+
+  dnnl_memory_t wrap(int length, int slot, char* data) {
+    dnnl::memory& memory = memories[length][slot];
+    if (!memory) memory = dnnl::memory(vector_of(length), cpu_engine(), DNNL_MEMORY_NONE);
+    memory.set_data_handle(data);
+    return memory.get();
+  }
+};
+
+std::array<int, kSlotCount> arguments_of(Family family, Pass pass) {
+  const int second = family == Family::kEltwise  ? 0
+                     : family == Family::kBinary ? DNNL_ARG_SRC_1
+                                                 : DNNL_ARG_WEIGHTS;
+  if (pass == Pass::kForward) return {0, DNNL_ARG_SRC, second, DNNL_ARG_DST, 0};
+  return {DNNL_ARG_DIFF_DST, pass == Pass::kFromOutput ? DNNL_ARG_DST : DNNL_ARG_SRC, second,
+          DNNL_ARG_DIFF_SRC, second != 0 ? DNNL_ARG_DIFF_WEIGHTS : 0};
+}
+
+// One per slot, then one per output for the formula's results.
+char* staging(int index) {
+  constexpr int64_t kBytes = kLengths[0] * sizeof(float) + 192;
+  return thread_scratch(ScratchUser::kOneDnn, (kSlotCount + 2) * kBytes) + index * kBytes;
+}
+
+}  // namespace
+
+Primitives::Primitives(const Operation& op, const Reals& reals, Pass pass,
+                       const Primitives* forward)
+    : recipe_(find_recipe(op, reals, pass)),
+      formula_(kernels_for(kFloat).formulas[op.id][static_cast<int>(pass)]),
+      arguments_(arguments_of(recipe_.family, pass)) {
+  const SingleThreaded one_thread;  // PReLU's backward fixes its thread count now
+  for (int length = 0; length < kLengthCount; ++length) {
+    descriptors_[length] = describe(length, forward);
+    primitives_[length] = dnnl::primitive(descriptors_[length]);
+    scratchpad_bytes_[length] = descriptors_[length].scratchpad_desc().get_size();
+  }
+  implementation_ = descriptors_[0].impl_info_str();
+}
+
+dnnl::primitive_desc Primitives::describe(int length, const Primitives* forward) const {
+  const dnnl::engine& engine = cpu_engine();
+  const dnnl::memory::desc data = vector_of(length);
+  constexpr auto kTraining = dnnl::prop_kind::forward_training;
+  dnnl::primitive_attr attributes;
+  // Otherwise the primitive owns its scratchpad, and threads cannot share it.
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  const Recipe& r = recipe_;
+  if (r.family == Family::kBinary) {
+    return dnnl::binary::primitive_desc(engine, r.algorithm, data, data, data, attributes);
+  }
+  if (forward == nullptr) {
+    if (r.family == Family::kPrelu) {
+      return dnnl::prelu_forward::primitive_desc(engine, kTraining, data, data, data, attributes);
+    }
+    return dnnl::eltwise_forward::primitive_desc(engine, kTraining, r.algorithm, data, data,
+                                                 r.alpha, r.beta, attributes);
+  }
+  dnnl_primitive_desc_t hint = forward->descriptors_[length].get();
+  if (r.family == Family::kPrelu) {
+    return dnnl::prelu_backward::primitive_desc(engine, data, data, data, data, data,
+                                                dnnl::prelu_forward::primitive_desc(hint),
+                                                attributes);
+  }
+  return dnnl::eltwise_backward::primitive_desc(engine, r.algorithm, data, data, data, r.alpha,
+                                                r.beta, dnnl::eltwise_forward::primitive_desc(hint),
+                                                attributes);
+}
+
+void Primitives::run(const Tile& tile) const {
+  const SingleThreaded one_thread;
+  Tile piece = tile;
+  int length = 0;
+  for (int64_t left = tile.count; left > 0; left -= piece.count) {
+    while (kLengths[length] > left && length + 1 < kLengthCount) ++length;
+    piece.count = std::min(left, kLengths[length]);
+    run_piece(length, piece);
+    for (Port& port : piece.ports) port = advanced(port, piece.count);
+  }
+}
+
+void Primitives::run_piece(int length, const Tile& piece) const {
+  const KernelSet& kernels = kernels_for(kFloat);
+  const int64_t count = kLengths[length];
+  const auto usable = [&](const Port& port) {
+    return piece.count == count && port.dtype == kFloat && port.step != 0 &&
+           port.store != Store::kAdd && reinterpret_cast<uintptr_t>(port.data) % sizeof(float) == 0;
+  };
+
+  char* data[kSlotCount] = {};
+  const Trust* broken[kOutX] = {};
+  bool trusted = true;
+  for (int slot = 0; slot < kOutX; ++slot) {
+    if (arguments_[slot] == 0) continue;
+    const Port& port = piece.ports[slot];
+    data[slot] = usable(port) ? port.data : staging(slot);
+    if (!usable(port)) {
+      convert(port, dense_port(data[slot], kFloat), piece.count);
+      std::memset(data[slot] + piece.count * sizeof(float), 0,
+                  (count - piece.count) * sizeof(float));
+    }
+    const std::optional<Trust>& trust = recipe_.trust[slot];
+    if (trust && !kernels.all_trusted(data[slot], count, *trust)) {
+      broken[slot] = &*trust;
+      trusted = false;
+    }
+  }
+
+  // An output may be an input, which a repair, or a second output, still needs.
+  const bool direct = trusted && arguments_[kOutY] == 0 && usable(piece.ports[kOutX]);
+  data[kOutX] = direct ? piece.ports[kOutX].data : staging(kOutX);
+  if (arguments_[kOutY] != 0) data[kOutY] = staging(kOutY);
+  execute(length, data);
+  if (direct) return;
+
+  Tile exact = piece;
+  if (!trusted) {
+    for (const int slot : {kOutX, kOutY}) exact.ports[slot] = dense_port(staging(slot + 2), kFloat);
+    run_kernel(formula_, kernels.block, exact);
+  }
+  for (const int slot : {kOutX, kOutY}) {
+    if (piece.ports[slot].store == Store::kSkip) continue;
+    for (int input = 0; input < kOutX; ++input) {
+      if (broken[input] == nullptr) continue;
+      kernels.patch(data[input], exact.ports[slot].data, data[slot], count, *broken[input]);
+    }
+  }
+  for (const int slot : {kOutX, kOutY}) {
+    if (piece.ports[slot].store == Store::kSkip) continue;
+    convert(dense_port(data[slot], kFloat), piece.ports[slot], piece.count);
+  }
+}
+
+void Primitives::execute(int length, char* const* data) const {
+  thread_local ThreadObjects objects;
+  dnnl_exec_arg_t arguments[kSlotCount + 1];
+  int count = 0;
+  for (int slot = 0; slot < kSlotCount; ++slot) {
+    if (arguments_[slot] == 0) continue;
+    arguments[count++] = {arguments_[slot], objects.wrap(length, slot, data[slot])};
+  }
+  dnnl::memory scratchpad;
+  if (scratchpad_bytes_[length] > 0) {
+    scratchpad = dnnl::memory(descriptors_[length].scratchpad_desc(), cpu_engine());
+    arguments[count++] = {DNNL_ARG_SCRATCHPAD, scratchpad.get()};
+  }
+  dnnl::error::wrap_c_api(
+      dnnl_primitive_execute(primitives_[length].get(), objects.stream.get(), count, arguments),
+      "oneDNN could not execute a primitive");
+}
+
+}  // namespace dnnact::cpu::onednn

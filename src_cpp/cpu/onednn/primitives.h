@@ -1,0 +1,38 @@
+// One pass of an operation as oneDNN primitives of a few fixed lengths. Any array is cut into
+// those, so a new length costs no JIT compilation.
+#pragma once
+
+#include <array>
+#include <string>
+
+#include "cpu/loop.h"
+#include "cpu/onednn/recipes.h"
+
+namespace dnnact::cpu::onednn {
+
+constexpr int64_t kLengths[] = {16384, 4096, 1024, 256, kLongestBlock};
+constexpr int kLengthCount = std::size(kLengths);
+
+class Primitives : public TileEngine {
+ public:
+  // Backward takes the forward descriptors as its hint. The caller holds locks().primitives.
+  Primitives(const Operation& op, const Reals& reals, Pass pass, const Primitives* forward);
+
+  void run(const Tile& tile) const override;
+  const std::string& implementation() const { return implementation_; }
+
+ private:
+  dnnl::primitive_desc describe(int length, const Primitives* forward) const;
+  void run_piece(int length, const Tile& piece) const;
+  void execute(int length, char* const* data) const;
+
+  const Recipe recipe_;
+  const Kernel formula_;
+  std::array<int, kSlotCount> arguments_;  // oneDNN's id for each slot, or 0
+  std::array<dnnl::primitive_desc, kLengthCount> descriptors_;
+  std::array<dnnl::primitive, kLengthCount> primitives_;
+  std::array<size_t, kLengthCount> scratchpad_bytes_{};
+  std::string implementation_;
+};
+
+}  // namespace dnnact::cpu::onednn

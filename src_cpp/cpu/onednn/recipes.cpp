@@ -1,0 +1,150 @@
+#include "cpu/onednn/recipes.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+#include "core/errors.h"
+#include "core/job.h"
+
+namespace dnnact::cpu::onednn {
+namespace {
+
+using Algorithm = dnnl::algorithm;
+using Range = std::optional<Trust>;
+
+constexpr Range kAnything;
+constexpr Trust kNotNan{-INFINITY, INFINITY, 0};
+constexpr Trust kFinite{-FLT_MAX, FLT_MAX, 0};
+// Under flushing a subnormal would land on the wrong side of a kink.
+constexpr Trust kNormal{-FLT_MAX, FLT_MAX, FLT_MIN};
+// oneDNN's transcendental kernels are accurate here, and its intermediate values stay finite.
+constexpr Trust kModerate{-10, 10, 0};
+constexpr Trust kOrdinary{-1e15F, 1e15F, 1e-15F};
+
+Recipe eltwise(Algorithm algorithm, Range range, float alpha = 0, float beta = 0) {
+  return {Family::kEltwise, algorithm, alpha, beta, {kAnything, range, kAnything}};
+}
+
+Recipe binary(Algorithm algorithm, Range range) {
+  return {Family::kBinary, algorithm, 0, 0, {kAnything, range, range}};
+}
+
+// The x for which beta * x lies in [low, high].
+Trust scaled(float low, float high, float beta) {
+  if (beta == 0) return kFinite;
+  return {std::max(-FLT_MAX, std::min(low / beta, high / beta)),
+          std::min(FLT_MAX, std::max(low / beta, high / beta)), 0};
+}
+
+// exp(x) - 1 cancels near 0, and a large alpha magnifies that.
+Trust elu_range(float alpha) { return {-10, 10, std::abs(alpha) > 8 ? 0.25F : FLT_MIN}; }
+
+// Far from 1 the rounding of the exponent shows, and backward divides by x.
+Trust pow_range(float exponent) {
+  const float reach = std::exp2(std::min(10.0F, 20 / std::max(1.0F, std::abs(exponent))));
+  const bool polynomial = exponent >= 1 && exponent == std::nearbyint(exponent);
+  return {polynomial ? -reach : 1 / reach, reach, 1 / reach};
+}
+
+// oneDNN rounds alpha * x + beta before it compares, which moves the kinks by an ulp.
+Trust away_from_kinks(float alpha, float beta) {
+  const float margin = 1e-6F * (1 + std::abs(beta));
+  if (beta != 0.5F || alpha == 0)
+    return scaled(margin - beta, std::max(1 - beta - margin, margin - beta), alpha);
+  return {-FLT_MAX, FLT_MAX, (0.5F + margin) / std::abs(alpha), (0.5F - margin) / std::abs(alpha)};
+}
+
+std::optional<Recipe> forward_recipe(const Operation& op, float p, float q) {
+  const std::string& name = op.name;
+  if (name == "relu") return eltwise(Algorithm::eltwise_relu, kNotNan);
+  if (name == "leaky_relu") return eltwise(Algorithm::eltwise_relu, kNormal, p);
+  if (name == "rrelu" && !op.is_variant) {
+    return eltwise(Algorithm::eltwise_relu, kNormal, p / 2 + q / 2);
+  }
+  if (name == "relu6") return eltwise(Algorithm::eltwise_clip_v2, kFinite, 0, 6);
+  if (name == "clip") return eltwise(Algorithm::eltwise_clip_v2, kFinite, p, q);
+  if (name == "elu") return eltwise(Algorithm::eltwise_elu, elu_range(p), p);
+  if (name == "gelu") {
+    return eltwise(op.is_variant ? Algorithm::eltwise_gelu_tanh : Algorithm::eltwise_gelu_erf,
+                   kModerate);
+  }
+  if (name == "silu") return eltwise(Algorithm::eltwise_swish, scaled(-10, 10, p), p);
+  if (name == "softplus") {
+    // Dividing by a small beta magnifies the absolute error of the left tail.
+    return eltwise(Algorithm::eltwise_soft_relu, scaled(std::abs(p) < 0.5F ? -1 : -10, 10, p), p);
+  }
+  if (name == "log_sigmoid") return eltwise(Algorithm::eltwise_soft_relu, kModerate, -1);
+  if (name == "mish") return eltwise(Algorithm::eltwise_mish, kModerate);
+  if (name == "sigmoid") return eltwise(Algorithm::eltwise_logistic, kModerate);
+  if (name == "tanh") return eltwise(Algorithm::eltwise_tanh, kModerate);
+  if (name == "exp") return eltwise(Algorithm::eltwise_exp, kModerate);
+  if (name == "log") return eltwise(Algorithm::eltwise_log, Trust{FLT_MIN, FLT_MAX, 0});
+  if (name == "hardswish") return eltwise(Algorithm::eltwise_hardswish, kFinite, 1.0F / 6, 0.5F);
+  if (name == "hardsigmoid") return eltwise(Algorithm::eltwise_hardsigmoid, kFinite, p, q);
+  if (name == "abs") return eltwise(Algorithm::eltwise_abs, kAnything);
+  if (name == "square") return eltwise(Algorithm::eltwise_square, kAnything);
+  if (name == "sqrt") return eltwise(Algorithm::eltwise_sqrt, kAnything);
+  if (name == "round") return eltwise(Algorithm::eltwise_round, kAnything);
+  if (name == "reciprocal") return eltwise(Algorithm::eltwise_pow, kOrdinary, 1, -1);
+  if (name == "pow") return eltwise(Algorithm::eltwise_pow, pow_range(p), 1, p);
+  if (name == "affine") {
+    // Without FMA the product is rounded before a large shift cancels it.
+    const Trust range = std::abs(q) > 16 ? scaled(-std::abs(q) / 2, std::abs(q) / 2, p) : kFinite;
+    return eltwise(Algorithm::eltwise_linear, range, p, q);
+  }
+  if (name == "add") return binary(Algorithm::binary_add, kAnything);
+  if (name == "sub") return binary(Algorithm::binary_sub, kAnything);
+  if (name == "mul") return binary(Algorithm::binary_mul, kAnything);
+  if (name == "div") return binary(Algorithm::binary_div, kAnything);
+  if (name == "maximum") return binary(Algorithm::binary_max, kNotNan);
+  if (name == "minimum") return binary(Algorithm::binary_min, kNotNan);
+  if (name == "prelu") return Recipe{Family::kPrelu, {}, 0, 0, {kAnything, kFinite, kFinite}};
+  return std::nullopt;
+}
+
+Algorithm from_output_algorithm(Algorithm algorithm) {
+  switch (algorithm) {
+    case Algorithm::eltwise_relu:
+      return Algorithm::eltwise_relu_use_dst_for_bwd;
+    case Algorithm::eltwise_elu:
+      return Algorithm::eltwise_elu_use_dst_for_bwd;
+    case Algorithm::eltwise_logistic:
+      return Algorithm::eltwise_logistic_use_dst_for_bwd;
+    case Algorithm::eltwise_tanh:
+      return Algorithm::eltwise_tanh_use_dst_for_bwd;
+    case Algorithm::eltwise_sqrt:
+      return Algorithm::eltwise_sqrt_use_dst_for_bwd;
+    default:
+      return Algorithm::eltwise_exp_use_dst_for_bwd;
+  }
+}
+
+}  // namespace
+
+Recipe find_recipe(const Operation& op, const Reals& reals, Pass pass) {
+  std::optional<Recipe> found =
+      forward_recipe(op, static_cast<float>(reals[0]), static_cast<float>(reals[1]));
+  if (!found) {
+    refuse(Fault::kUnsupported, "oneDNN has no primitive for ", op.is_variant ? "seeded " : "",
+           op.name);
+  }
+  Recipe& recipe = *found;
+  if (pass == Pass::kForward) return recipe;
+  if (recipe.family == Family::kBinary) {
+    refuse(Fault::kUnsupported, "oneDNN's binary primitive has no backward pass");
+  }
+  // It multiplies by a zero slope, which an infinite gradient turns into NaN.
+  recipe.trust[kIncoming] = kFinite;
+  if (pass == Pass::kFromOutput) recipe.algorithm = from_output_algorithm(recipe.algorithm);
+  if (op.name == "hardswish" || op.name == "hardsigmoid") {
+    recipe.trust[kInX] = away_from_kinks(recipe.alpha, recipe.beta);
+  }
+  if (op.name == "square") recipe.trust[kInX] = kOrdinary;
+  // oneDNN has no backward for rounding; a flat line has the same one.
+  if (op.name == "round") recipe.algorithm = Algorithm::eltwise_linear;
+  if (op.reads[0] == ops::kReadsNothing) recipe.trust[kInX] = kAnything;
+  return recipe;
+}
+
+}  // namespace dnnact::cpu::onednn

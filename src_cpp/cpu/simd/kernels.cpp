@@ -1,0 +1,125 @@
+// Compiled once per instruction set and compute type; DNNACT_KERNEL_SET names the result.
+#include "cpu/kernels.h"
+
+#include "cpu/simd/reshape.h"
+#include "cpu/simd/vec.h"
+#include "ops/list.h"
+#include "ops/random.h"
+
+namespace dnnact::cpu {
+namespace {
+
+using ops::Pass;
+
+static_assert(Vec::kCount <= kLongestBlock && sizeof(Vec) <= kBlockBytes);
+constexpr DType kCompute = sizeof(Real) == 4 ? DType::kFloat32 : DType::kFloat64;
+
+DNNACT_FN Reg unchanged(Reg x) { return x; }
+DNNACT_FN Vec read_plain(const char* from) { return Vec::read<Reg, unchanged>(from); }
+DNNACT_FN void write_plain(char* to, Vec value) { value.write<Reg, unchanged>(to, false); }
+
+// The dtype is a well-predicted branch per block rather than a template argument, which keeps the
+// build small and lets one call mix dtypes.
+DNNACT_FN Vec read(const Port& port, int64_t index) {
+  const char* from = port.data + index * port.step;
+#if DNNACT_LANE_BITS == 32
+  if (port.dtype != kCompute) {
+    return port.dtype == DType::kFloat16 ? Vec::read<Halves, from_float16>(from)
+                                         : Vec::read<Halves, from_bfloat16>(from);
+  }
+#endif
+  return read_plain(from);
+}
+
+DNNACT_FN void write(const Port& port, int64_t index, Vec value) {
+  char* to = port.data + index * port.step;
+  const bool streaming = port.store == Store::kStream;
+#if DNNACT_LANE_BITS == 32
+  if (port.dtype != kCompute) {
+    return port.dtype == DType::kFloat16 ? value.write<Halves, to_float16>(to, streaming)
+                                         : value.write<Halves, to_bfloat16>(to, streaming);
+  }
+#endif
+  if (port.store == Store::kAdd) value = value + read_plain(to);
+  value.write<Reg, unchanged>(to, streaming);
+}
+
+template <class F, Pass kPass>
+void apply(const Tile& tile) {
+  constexpr bool kTwoInputs = F::kPairing != ops::Pairing::kNone;
+  constexpr bool kTwoOutputs = kTwoInputs && kPass == Pass::kBackward;
+  const F formula =
+      ops::bind<F>(static_cast<Real>(tile.reals[0]), static_cast<Real>(tile.reals[1]));
+  // Local copies, since a store through char* could otherwise change them.
+  const Port incoming = tile.ports[0];
+  const Port x = tile.ports[1];
+  const Port y = tile.ports[2];
+  const Port out_x = tile.ports[3];
+  const Port out_y = tile.ports[4];
+  const int64_t count = tile.count;
+  for (int64_t i = 0; i < count; i += Vec::kCount) {
+    const ops::Gradients<Vec> result =
+        ops::evaluate<kPass>(formula, kPass == Pass::kForward ? Vec(0) : read(incoming, i),
+                             read(x, i), kTwoInputs ? read(y, i) : Vec(0));
+    if (!kTwoOutputs || out_x.store != Store::kSkip) write(out_x, i, result.x);
+    if (kTwoOutputs && out_y.store != Store::kSkip) write(out_y, i, result.y);
+  }
+}
+
+template <class F>
+constexpr Kernel from_output_kernel() {
+  if constexpr (F::kFromOutput) return apply<F, Pass::kFromOutput>;
+  return nullptr;
+}
+
+template <class Formulas>
+struct Table;
+template <class... F>
+struct Table<ops::List<F...>> {
+  static constexpr Kernel kKernels[][3] = {
+      {apply<F, Pass::kForward>, apply<F, Pass::kBackward>, from_output_kernel<F>()}...};
+};
+
+void draw_uniform(uint64_t key, int64_t index, int64_t stride, char* to, int64_t count) {
+  constexpr int64_t kBatch = 16;
+  for (int64_t done = 0; done < count; done += kBatch) {
+#pragma omp simd
+    for (int64_t i = 0; i < kBatch; ++i) {
+      reinterpret_cast<Real*>(to)[done + i] = ops::uniform(key, index + (done + i) * stride);
+    }
+  }
+}
+
+DNNACT_FN Vec::Mask distrusted(Vec x, const Trust& trust) {
+  const Vec::Mask outside = !((x >= Vec(trust.low)) & (x <= Vec(trust.high)));
+  if (trust.gap_end == 0) return outside;
+  const Vec size = magnitude(x);
+  return outside |
+         (is_positive(size) & (size >= Vec(trust.gap_start)) & (size < Vec(trust.gap_end)));
+}
+
+bool all_trusted(const char* values, int64_t count, const Trust& trust) {
+  const Trust bounds = trust;
+  for (int64_t i = 0; i < count; i += Vec::kCount) {
+    if (any(distrusted(read_plain(values + i * kRealBytes), bounds))) return false;
+  }
+  return true;
+}
+
+void patch(const char* values, const char* exact, char* results, int64_t count,
+           const Trust& trust) {
+  for (int64_t at = 0; at < count * kRealBytes; at += sizeof(Vec)) {
+    write_plain(results + at, where(distrusted(read_plain(values + at), trust),
+                                    read_plain(exact + at), read_plain(results + at)));
+  }
+}
+
+}  // namespace
+
+extern const KernelSet DNNACT_KERNEL_SET;
+const KernelSet DNNACT_KERNEL_SET = {Vec::kCount,     Table<ops::Operations<Vec>>::kKernels,
+                                     expand,          fold,
+                                     add_compensated, draw_uniform,
+                                     all_trusted,     patch};
+
+}  // namespace dnnact::cpu

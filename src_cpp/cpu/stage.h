@@ -1,0 +1,63 @@
+// Presents one operand's share of a tile to a kernel as a flat run: where it lies if possible,
+// otherwise through a buffer.
+#pragma once
+
+#include "cpu/strided.h"
+#include "cpu/tiles.h"
+#include "cpu/tiling.h"
+
+namespace dnnact::cpu {
+
+class Stage {
+ public:
+  // Each step writes to `spare`, which all stages of a thread share, and then trades buffers.
+  Stage(const Job& job, const Tiling& tiling, int slot, char* buffer, char*& spare);
+
+  bool in_place() const { return in_place_; }
+  char* buffer() const { return buffer_; }
+
+  Port input(int64_t offset, int64_t steps) {
+    if (in_place_) return dense_port(operand_.data + offset, operand_.dtype);
+    // A periodic or constant operand is staged once for many tiles.
+    if (offset != staged_offset_ || steps > staged_steps_) restage(offset, steps);
+    return staged_;
+  }
+
+  Port output(int64_t offset, bool streaming) const {
+    if (!in_place_) return dense_port(buffer_, job_.compute);
+    char* data = operand_.data + offset;
+    if (job_.accumulate) return dense_port(data, operand_.dtype, Store::kAdd);
+    const bool aligned = reinterpret_cast<uintptr_t>(data) % 64 == 0;
+    return dense_port(data, operand_.dtype, streaming && aligned ? Store::kStream : Store::kPlain);
+  }
+
+  // Sums the buffer over the tile's broadcast axes; returns how many values are left in it.
+  int64_t fold(int64_t steps);
+  // Writes the operand's distinct elements from `values`, which are of the compute type.
+  void write(int64_t offset, int64_t steps, char* values);
+
+ private:
+  int64_t resize(int64_t steps);
+  void restage(int64_t offset, int64_t steps);
+  void read(int64_t offset, int64_t count, DType wanted);
+  void draw(int64_t index, int level, char*& to) const;
+  void trade() { std::swap(buffer_, spare_); }
+
+  const Job& job_;
+  const KernelSet& kernels_;
+  const Operand operand_;
+  char* buffer_;
+  char*& spare_;
+
+  Runs runs_;  // the tile's axes, merged as far as this operand allows
+  Runs kept_;  // those with a stride
+  int64_t last_run_per_step_ = 1;
+  bool dense_ = true;
+  bool in_place_ = false;
+
+  Port staged_;
+  int64_t staged_offset_ = 0;
+  int64_t staged_steps_ = 0;
+};
+
+}  // namespace dnnact::cpu

@@ -1,0 +1,127 @@
+#include "cpu/tiles.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+#include "cpu/isa.h"
+
+namespace dnnact::cpu {
+namespace {
+
+alignas(64) char zeros[kBlockBytes];
+
+// Rounds to odd, so that a second rounding to a half gives what a single one would.
+float narrow_for_half(double value) {
+  const auto nearest = static_cast<float>(value);
+  if (nearest == value || std::isnan(value)) return nearest;
+  uint32_t bits = 0;
+  std::memcpy(&bits, &nearest, sizeof bits);
+  bits = (bits - (std::abs(nearest) > std::abs(value) ? 1 : 0)) | 1;
+  float odd = 0;
+  std::memcpy(&odd, &bits, sizeof odd);
+  return odd;
+}
+
+using UnalignedFloat __attribute__((aligned(1), may_alias)) = float;
+using UnalignedDouble __attribute__((aligned(1), may_alias)) = double;
+
+void widen(const Port& from, const Port& to, int64_t count) {
+  const auto* singles = reinterpret_cast<const UnalignedFloat*>(from.data);
+  auto* doubles = reinterpret_cast<UnalignedDouble*>(to.data);
+  if (to.store == Store::kAdd) {
+    for (int64_t i = 0; i < count; ++i) doubles[i] += singles[i];
+    return;
+  }
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) doubles[i] = singles[i];
+}
+
+void narrow(const char* from, char* to, int64_t count, bool for_half) {
+  const auto* doubles = reinterpret_cast<const UnalignedDouble*>(from);
+  auto* singles = reinterpret_cast<UnalignedFloat*>(to);
+  if (for_half) {
+    for (int64_t i = 0; i < count; ++i) singles[i] = narrow_for_half(doubles[i]);
+    return;
+  }
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) singles[i] = static_cast<float>(doubles[i]);
+}
+
+void convert_through_float32(const Port& from, const Port& to, int64_t count) {
+  constexpr int64_t kBatch = 256;
+  alignas(64) char floats[kBatch * sizeof(float)];
+  const Port middle = dense_port(floats, DType::kFloat32);
+  for (int64_t done = 0; done < count; done += kBatch) {
+    const int64_t batch = std::min(kBatch, count - done);
+    if (from.dtype == DType::kFloat64) {
+      narrow(advanced(from, done).data, floats, batch, true);
+    } else {
+      convert(advanced(from, done), middle, batch);
+    }
+    convert(middle, advanced(to, done), batch);
+  }
+}
+
+}  // namespace
+
+void run_kernel(Kernel kernel, int64_t block, const Tile& tile) {
+  const int64_t tail = tile.count & (block - 1);
+  if (tail == 0) return kernel(tile);
+  Tile part = tile;
+  part.count -= tail;
+  if (part.count > 0) kernel(part);
+
+  alignas(64) char padded[kSlotCount][kBlockBytes];
+  for (int slot = 0; slot < kSlotCount; ++slot) {
+    Port& port = part.ports[slot];
+    if (port.step == 0) continue;
+    if (port.store == Store::kStream) port.store = Store::kPlain;
+    if (slot < kOutX || port.store == Store::kAdd) {
+      for (int64_t at = 0; at < block * port.step; at += 16) std::memset(padded[slot] + at, 0, 16);
+      std::memcpy(padded[slot], advanced(port, tile.count - tail).data, tail * port.step);
+    }
+    port.data = padded[slot];
+  }
+  part.count = block;
+  kernel(part);
+  for (const int slot : {kOutX, kOutY}) {
+    const Port& port = tile.ports[slot];
+    if (port.step == 0) continue;
+    std::memcpy(advanced(port, tile.count - tail).data, padded[slot], tail * port.step);
+  }
+}
+
+Port unused_port(DType compute) { return {zeros, 0, compute, Store::kSkip}; }
+
+void convert(const Port& from, const Port& to, int64_t count) {
+  const DType compute = compute_type(from.dtype);
+  if (from.dtype == to.dtype && from.step != 0 && to.store == Store::kPlain) {
+    std::memcpy(to.data, from.data, count * from.step);
+  } else if (kernels_take(compute, to.dtype)) {
+    const KernelSet& set = kernels_for(compute);
+    const Port unused = unused_port(compute);
+    run_kernel(set.formulas[ops::kIdentityId][0], set.block,
+               {{unused, from, unused, to, unused}, count, {}});
+  } else if (from.dtype == DType::kFloat32) {
+    widen(from, to, count);
+  } else if (to.dtype == DType::kFloat32) {
+    narrow(from.data, to.data, count, false);
+  } else {
+    convert_through_float32(from, to, count);
+  }
+}
+
+char* thread_scratch(ScratchUser user, int64_t bytes) {
+  struct alignas(64) Line {
+    char bytes[64];
+  };
+  thread_local std::vector<Line> scratch[2];
+  std::vector<Line>& lines = scratch[static_cast<int>(user)];
+  const auto needed = static_cast<size_t>(divide_up(bytes, sizeof(Line)));
+  if (lines.size() < needed) lines = std::vector<Line>(needed);
+  return lines.front().bytes;
+}
+
+}  // namespace dnnact::cpu

@@ -1,0 +1,37 @@
+// Kernels on runs of any length and dtype.
+#pragma once
+
+#include "core/job.h"
+#include "cpu/kernels.h"
+
+namespace dnnact::cpu {
+
+// Runs whole blocks in place and the tail through the same code, padded.
+void run_kernel(Kernel kernel, int64_t block, const Tile& tile);
+
+// Whether kernels of this compute type take `dtype` as it is.
+constexpr bool kernels_take(DType compute, DType dtype) {
+  return (compute == DType::kFloat64) == (dtype == DType::kFloat64);
+}
+
+inline Port dense_port(char* data, DType dtype, Store store = Store::kPlain) {
+  return {data, static_cast<int32_t>(size_of(dtype)), dtype, store};
+}
+
+// An input that reads as zeros, or an output that is skipped.
+Port unused_port(DType compute);
+
+inline Port advanced(Port port, int64_t elements) {
+  port.data += elements * port.step;
+  return port;
+}
+
+// Copies between any two dtypes, rounding once. Both ports are dense unless kernels take both.
+// `to` may add if it is of a compute type at least as wide as `from`.
+void convert(const Port& from, const Port& to, int64_t count);
+
+// This thread's scratch memory, aligned to 64 bytes, valid until its next call with that `user`.
+enum class ScratchUser : uint8_t { kLoop, kOneDnn };
+char* thread_scratch(ScratchUser user, int64_t bytes);
+
+}  // namespace dnnact::cpu

@@ -1,0 +1,142 @@
+#include "cpu/tiling.h"
+
+#include <algorithm>
+
+#include "cpu/tiles.h"
+
+namespace dnnact::cpu {
+namespace {
+
+// In elements. Staged tiles stay in L1; long rows are cut less often, for the prefetcher's sake.
+constexpr int64_t kStagedTile = 1024;
+constexpr int64_t kLongRowTile = 4096;
+constexpr int64_t kUnstagedTile = 16384;
+// From this length on, a kernel call per row is cheaper than staging several rows.
+constexpr int64_t kShortestLoneRow = 256;
+
+constexpr int64_t kTasksWanted = 64;
+constexpr int64_t kLeastTilesPerPart = 8;
+constexpr int64_t kTotalsBudget = int64_t{128} << 10;
+constexpr int64_t kPartialsBudget = int64_t{256} << 10;
+
+int64_t round_up(int64_t value, int64_t step) { return divide_up(value, step) * step; }
+
+bool rows_need_no_staging(const Job& job) {
+  for (int slot = 0; slot < kSlotCount; ++slot) {
+    if (!job.operands[slot].present()) continue;
+    const int64_t stride = job.axes[0].strides[slot];
+    const bool constant = stride == 0 && slot < kOutX;
+    if (job.is_summed(slot) || !(constant || usable_in_place(job, slot, stride))) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool usable_in_place(const Job& job, int slot, int64_t stride) {
+  const Operand& operand = job.operands[slot];
+  if (slot >= kOutX && job.accumulate && operand.dtype != job.compute) return false;
+  return operand.source == Operand::Source::kMemory && !operand.byte_swapped &&
+         stride == size_of(operand.dtype) && kernels_take(job.compute, operand.dtype);
+}
+
+Tiling::Tiling(const Job& job, int threads) {
+  const int64_t first = job.axes[0].size;
+  if (rows_need_no_staging(job) && (job.axes.size() == 1 || first >= kShortestLoneRow)) {
+    shape_tile(job, kUnstagedTile, job.axes.size() == 1 ? threads : 1, true);
+    order_tiles(job);
+    buffer_bytes = 2 * kBlockBytes;  // only a constant is ever staged
+    return;
+  }
+  for (int64_t capacity = first > kStagedTile ? kLongRowTile : kStagedTile;; capacity /= 2) {
+    shape_tile(job, capacity, 1, false);
+    order_tiles(job);
+    const int64_t open = open_totals(secondary()) * total_bytes[secondary() - kOutX];
+    if (open <= kTotalsBudget || capacity <= kShortestLoneRow) break;
+  }
+  // The odd padding keeps the buffers from all mapping to the same cache sets.
+  buffer_bytes = round_up(row * steps * size_of(job.compute), kBlockBytes) + kBlockBytes + 64;
+  choose_parts(job);
+}
+
+void Tiling::shape_tile(const Job& job, int64_t capacity, int64_t pieces_multiple, bool one_row) {
+  split = 0;
+  row = 1;
+  while (!one_row && split + 1 < job.axes.size() && row * job.axes[split].size <= capacity / 2) {
+    row *= job.axes[split++].size;
+  }
+  const int64_t size = job.axes[split].size;
+  const int64_t most = capacity / row;
+  // Equal pieces, in whole blocks where the row allows it.
+  steps = divide_up(size, round_up(divide_up(size, most), pieces_multiple));
+  const int64_t whole_blocks = kLongestBlock / std::min(row & -row, kLongestBlock);
+  if (steps < size && whole_blocks <= most) {
+    steps = std::min({round_up(steps, whole_blocks), most / whole_blocks * whole_blocks, size});
+  }
+  last_steps = size - (divide_up(size, steps) - 1) * steps;
+}
+
+void Tiling::order_tiles(const Job& job) {
+  Axes between;
+  between.assign(job.axes.begin() + split, job.axes.end());
+  between[0].size = divide_up(between[0].size, steps);
+  for (int64_t& stride : between[0].strides) stride *= steps;
+
+  const auto sums_over = [&](int slot, const Axis& axis) {
+    return job.operands[slot].present() && axis.strides[slot] == 0;
+  };
+  int64_t tiles[2] = {1, 1};
+  for (const int slot : {kOutX, kOutY}) {
+    for (const Axis& axis : between) tiles[slot - kOutX] *= sums_over(slot, axis) ? axis.size : 1;
+    int64_t bytes = size_of(job.compute);
+    for (int i = 0; i <= split; ++i) {
+      if (job.axes[i].strides[slot] != 0) bytes *= i == split ? steps : job.axes[i].size;
+    }
+    total_bytes[slot - kOutX] = job.is_summed(slot) ? round_up(bytes, 64) : 0;
+  }
+  // The secondary output keeps a total open for each of the primary's tiles: choose the cheaper.
+  const bool both = tiles[0] > 1 && tiles[1] > 1;
+  const bool y_leads = both ? tiles[1] * total_bytes[0] < tiles[0] * total_bytes[1] : tiles[1] > 1;
+  primary = y_leads ? kOutY : kOutX;
+  primary_tiles = tiles[primary - kOutX];
+  secondary_tiles = tiles[secondary() - kOutX];
+
+  outer.clear();
+  independent = 1;
+  for (int group = 0; group < 3; ++group) {
+    for (int i = 0; i < between.size(); ++i) {
+      const Axis& axis = between[i];
+      if (group != (sums_over(primary, axis) ? 0 : sums_over(secondary(), axis) ? 1 : 2)) continue;
+      if (i == 0) split_position = outer.size();
+      if (group == 2) independent *= axis.size;
+      outer.push_back(axis);
+    }
+  }
+}
+
+void Tiling::choose_parts(const Job& job) {
+  int64_t part_bytes = size_of(job.compute);
+  for (const Axis& axis : job.axes) part_bytes *= axis.strides[parted_slot()] != 0 ? axis.size : 1;
+  const int64_t budget = std::max(kPartialsBudget, job.count() / 16);
+  const int64_t most =
+      std::min({divide_up(kTasksWanted, independent), parted_tiles(),
+                primary_tiles * secondary_tiles / kLeastTilesPerPart, budget / part_bytes});
+  while (2 * parts <= most) parts *= 2;
+}
+
+int64_t Tiling::scratch_bytes() const {
+  int64_t bytes = (kSlotCount + 1) * buffer_bytes;
+  for (const int slot : {kOutX, kOutY}) bytes += 2 * open_totals(slot) * total_bytes[slot - kOutX];
+  return bytes;
+}
+
+Cursor::Cursor(const Tiling& tiling, int64_t tile) : tiling_(tiling) {
+  for (const Axis& axis : tiling.outer) {
+    const int64_t index = tile % axis.size;
+    tile /= axis.size;
+    index_.push_back(index);
+    for (int slot = 0; slot < kSlotCount; ++slot) offsets_[slot] += index * axis.strides[slot];
+  }
+}
+
+}  // namespace dnnact::cpu
