@@ -1,0 +1,5 @@
+import sys
+
+from dnnact._cli import main
+
+sys.exit(main())

@@ -1,0 +1,44 @@
+"""What the C++ core calls back, by name."""
+
+import logging
+import numbers
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dnnact._entry import CacheEntry
+from dnnact._errors import UnsupportedError, describe
+from dnnact._libraries import lend
+
+if TYPE_CHECKING:
+    from dnnact._core import Description
+
+__all__ = ["UnsupportedError", "describe", "lend"]
+
+_logger = logging.getLogger("dnnact")
+
+
+def is_real(value: object) -> bool:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.ndim == 0 and (value.dtype.kind in "iuf" or value.dtype.name == "bfloat16")
+    return isinstance(value, numbers.Real)
+
+
+def logs_misses() -> bool:
+    return _logger.isEnabledFor(logging.DEBUG)
+
+
+def log_miss(description: "Description", cause: str) -> None:
+    _logger.debug("cache miss (%s): %s", cause, CacheEntry._of(description))
+
+
+def cuda_prepare(device: int, source: str) -> str:
+    from dnnact.cuda import _session
+
+    return _session.prepare(device, source)
+
+
+def cuda_session(*place: Any) -> object:
+    from dnnact.cuda import _session
+
+    return _session.DeviceSession(*place) if place else _session.HostSession()

@@ -1,0 +1,107 @@
+"""`forward` and `backward`: a record of each call's inputs, found again through its result."""
+
+import threading
+import weakref
+from typing import Any, NamedTuple
+
+from dnnact import _core
+from dnnact._libraries import as_numpy, detached, library_of
+from dnnact._operations import TRAITS, Call, bind, name_of
+from dnnact._types import Array, Backend, Needs, Op
+
+
+class _Record(NamedTuple):
+    result: "weakref.ref[Any]"
+    call: Call
+    pin: _core.Pin
+
+
+class _Release(threading.local):
+    pending: list[_Record | None] | None = None
+
+
+_records: dict[int, _Record] = {}
+_release = _Release()
+
+
+def _forget(
+    identity: int, records: dict[int, _Record] = _records, release: _Release = _release
+) -> None:
+    # The defaults outlive the module's globals at exit. A record may hold the last reference to an
+    # earlier result, so a long chain is released in a loop, not by recursion.
+    if release.pending is not None:
+        release.pending.append(records.pop(identity, None))
+        return
+    release.pending = pending = [records.pop(identity, None)]
+    try:
+        while pending:
+            pending.pop()
+    finally:
+        release.pending = None
+
+
+def _held(value: Array, copy: bool) -> Array:
+    if type(value) in (int, float):
+        return value
+    library = library_of(value)
+    if library is not None:
+        return library.copy(value) if copy else value
+    return as_numpy(value).copy(order="K") if copy else as_numpy(value)
+
+
+def count_saved(cache: _core.PlanCache) -> int:
+    return sum(record.pin.cache is cache for record in _records.copy().values())
+
+
+def forward(op: Op, *inputs: Any, copy: bool = False, **params: Any) -> Array:
+    """Run `op` into a new array, and remember what `backward` needs for as long as that lives.
+
+    Inputs are held by reference, so changing one changes the gradient, unless `copy` is true.
+    """
+    name = name_of(op, "forward")
+    if name == "sum_to_shape" or name.endswith("_backward"):
+        raise ValueError(f"forward: {name} has no backward; call it directly")
+    if params.get("out") is not None:
+        raise TypeError("forward: out is not allowed, since the record belongs to a new array")
+    call = bind(name, inputs, params)
+    backend = params.get("backend")
+    result = _core.forward(*call, None, backend)
+    pin = _core.pin(call.name, detached(call.inputs), call.params, backend)
+    reads = TRAITS[call.name]["read_by_backward"]
+    held = tuple(
+        _held(x, copy) if read else None for x, read in zip(call.inputs, reads, strict=True)
+    )
+    identity = id(result)
+    forget = _forget
+    watch = weakref.ref(result, lambda _: forget(identity))
+    _records[identity] = _Record(watch, Call(call.name, held, call.params), pin)
+    return result
+
+
+def backward(
+    y: Array,
+    dy: Array,
+    *,
+    out: Any = None,
+    backend: Backend | None = None,
+    accumulate: bool = False,
+    needs: Needs | None = None,
+    from_output: bool = False,
+) -> Any:
+    """The gradient, or pair of gradients, of the `forward` call that returned `y`."""
+    record = _records.get(id(y))
+    if record is None or record.result() is not y:
+        raise LookupError(
+            "backward: y has no saved inputs; call dnnact.forward and pass the very array that it"
+            " returns, not a view or a copy"
+        )
+    name, inputs, params = record.call
+    if len(inputs) == 2:
+        needs = (True, True) if needs is None else needs
+    elif needs is not None:
+        raise TypeError(f"backward: needs is for two-input operations, and y came from {name}")
+    if from_output and TRAITS[name]["has_from_output"]:
+        inputs = (y,)
+    return _core.backward(
+        name, dy, inputs, params, out, backend, accumulate, from_output, needs, record.pin
+    )

@@ -1,0 +1,89 @@
+"""One call's use of a GPU. The core plans the launches and calls these methods."""
+
+import ctypes
+from contextlib import ExitStack
+
+from dnnact._errors import UnsupportedError
+from dnnact._libraries import LEGACY_STREAM, Library
+from dnnact._types import Array
+from dnnact.cuda import _compiler
+from dnnact.cuda._bindings import cu, driver
+from dnnact.cuda._device import count_devices, device
+
+
+def check_available() -> str:
+    """Describe the GPUs, without making a context, or say what is missing."""
+    count = count_devices()
+    if count == 0:
+        raise UnsupportedError("the NVIDIA driver sees no CUDA device")
+    return f"{count} device(s), NVRTC {'.'.join(map(str, _compiler.version()))}"
+
+
+def prepare(ordinal: int, source: str) -> str:
+    """Load a plan's forward kernels, and name their implementation."""
+    with device(ordinal) as gpu:
+        gpu.module(source)
+    return f"nvrtc:{gpu.arch}"
+
+
+class _Session:
+    def __init__(self, ordinal: int, stream: int) -> None:
+        gpu = device(ordinal)
+        self._stream = driver().CUstream(stream)
+        self._cleanup = ExitStack()
+        self._device = self._cleanup.enter_context(gpu)
+
+    def launch(
+        self, source: str, kernel: str, blocks: int, parts: int, threads: int, arguments: bytes
+    ) -> None:
+        module = self._device.module(source)
+        if int(cu("cuStreamIsCapturing", self._stream)) != 0:
+            self._device.captured.add(module)
+        # The driver takes an array of pointers to the arguments, and copies them before it returns.
+        pointers = (ctypes.c_char_p * 1)(arguments)
+        geometry = (blocks, parts, 1, threads, 1, 1, 0)
+        cu(
+            "cuLaunchKernel",
+            module.function(kernel),
+            *geometry,
+            self._stream,
+            ctypes.addressof(pointers),
+            0,
+        )
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+
+class DeviceSession(_Session):
+    """For device arrays: the caller's stream and allocator, and no synchronisation."""
+
+    def __init__(self, library: Library, model: Array, ordinal: int) -> None:
+        super().__init__(ordinal, library.stream(model))
+        self._library, self._model = library, model
+        # Freed when the session dies, which is safe since the allocators are ordered by stream.
+        self._scratch: list[Array] = []
+        if not library.follows_stream:
+            self._cleanup.callback(cu, "cuStreamSynchronize", self._stream)
+
+    def allocate(self, size: int) -> int:
+        self._scratch.append(self._library.empty(self._model, (-(-size // 4),), (0,), "float32"))
+        return self._library.address(self._scratch[-1])
+
+
+class HostSession(_Session):
+    """For host arrays: memory from the driver, and copies that wait."""
+
+    def __init__(self) -> None:
+        super().__init__(-1, LEGACY_STREAM)
+
+    def allocate(self, size: int) -> int:
+        memory = cu("cuMemAlloc", size)
+        self._cleanup.callback(cu, "cuMemFree", memory)
+        return int(memory)
+
+    def upload(self, to: int, source: int, size: int) -> None:
+        cu("cuMemcpyHtoD", driver().CUdeviceptr(to), source, size)
+
+    def download(self, to: int, source: int, size: int) -> None:
+        cu("cuMemcpyDtoH", to, driver().CUdeviceptr(source), size)

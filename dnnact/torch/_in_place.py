@@ -1,0 +1,44 @@
+"""Activations that overwrite their input, for modules with `inplace=True`."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dnnact import _core
+from dnnact._cache import Cache, selected_plans
+from dnnact._operations import TRAITS
+from dnnact.torch._functions import apply, is_observed
+from dnnact.torch._operators import BACKWARD
+
+
+class _FromOutput(torch.autograd.Function):
+    """Needs no copy of the input, since the gradient follows from the result."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, name: str, params: tuple[Any, ...]) -> Tensor:
+        _core.forward(name, (x,), params, x, None)
+        ctx.call = name, params, selected_plans()
+        ctx.mark_dirty(x)
+        ctx.save_for_backward(x)
+        return x
+
+    @staticmethod
+    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor, None, None]:
+        name, params, plans = ctx.call
+        with Cache._around(plans):
+            (gradient,) = BACKWARD[name](incoming, *ctx.saved_tensors, *params, None, True, [True])
+        return gradient, None, None
+
+
+def apply_in_place(name: str, x: Tensor, params: tuple[Any, ...]) -> Tensor:
+    if not is_observed(x) and torch.autograd.forward_ad._current_level < 0:
+        if not (x.requires_grad and torch.is_grad_enabled()):
+            _core.forward(name, (x,), params, x, None)
+            return x
+        # PyTorch refuses to overwrite a leaf, and copy_ does so before anything is written.
+        is_leaf = x.is_leaf or (x._base is not None and x._base.is_leaf)
+        if TRAITS[name]["has_from_output"] and all(p >= 0 for p in params) and not is_leaf:
+            result: Tensor = _FromOutput.apply(x, name, params)
+            return result
+    return x.copy_(apply(name, (x.clone(),), params))

@@ -1,0 +1,52 @@
+// A Python array or number, seen as a view.
+#pragma once
+
+#include <memory>
+
+#include "core/job.h"
+#include "python/dlpack_abi.h"
+#include "python/interpreter.h"
+
+namespace dnnact::python {
+
+struct Array {
+  Array() {}  // NOLINT(modernize-use-equals-default): must not zero the view's storage
+  Array(const Array&) = delete;
+  Array& operator=(const Array&) = delete;
+  ~Array() = default;
+
+  View view;
+  py::object object;
+  py::object library;  // a dnnact._libraries.Library; null for NumPy
+  const dlpack::Exchange* exchange = nullptr;
+  std::shared_ptr<void> lease;  // of memory borrowed through DLPack
+  int device = kHost;
+  bool writable = false;
+  bool weak = false;
+  double number = 0;
+
+  explicit operator bool() const { return static_cast<bool>(object); }
+  Operand::Source source() const {
+    return weak ? Operand::Source::kNumber : Operand::Source::kMemory;
+  }
+};
+
+// Returns false, with only `library` set, for a tensor whose autograd must record the call.
+bool read_array(py::handle object, const char* argument, Array& array);
+
+// A new array of the same library and device as `model`.
+void allocate(const Layout& layout, const Array& model, Array& array);
+
+// The NumPy half.
+void import_numpy();
+bool is_plain_ndarray(py::handle object);
+void read_numpy(py::handle object, const char* argument, Array& array);
+void allocate_numpy(const Layout& layout, Array& array);
+
+// The DLPack half. `source` is a capsule, or an object whose type has the exchange table.
+void read_dlpack(py::handle source, const char* argument, Array& array);
+void allocate_dlpack(const Layout& layout, const Array& model, Array& array);
+
+[[noreturn]] void refuse_dtype(const char* argument, const std::string& dtype);
+
+}  // namespace dnnact::python

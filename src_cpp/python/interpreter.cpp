@@ -1,0 +1,57 @@
+#include "python/interpreter.h"
+
+namespace dnnact::python {
+namespace {
+
+PyObject* exception_type(Fault fault) {
+  switch (fault) {
+    case Fault::kType:
+      return PyExc_TypeError;
+    case Fault::kValue:
+      return PyExc_ValueError;
+    case Fault::kMemory:
+      return PyExc_MemoryError;
+    default:
+      return hook("UnsupportedError").ptr();
+  }
+}
+
+}  // namespace
+
+py::handle hook(const char* name) {
+  // Not a guarded static: an import can release the GIL, and a second thread would deadlock.
+  static PyObject* hooks = nullptr;
+  if (hooks == nullptr) hooks = py::module_::import("dnnact._hooks").release().ptr();
+  return py::getattr(hooks, name);  // the module keeps it alive
+}
+
+std::string describe(py::handle value) { return py::str(call(hook("describe"), value)); }
+
+void rethrow_as_refusal(const py::error_already_set& error, const std::string& prefix) {
+  for (const Fault fault : {Fault::kType, Fault::kValue, Fault::kMemory, Fault::kUnsupported}) {
+    if (error.matches(exception_type(fault)))
+      refuse(fault, prefix, std::string(py::str(error.value())));
+  }
+  throw;
+}
+
+void set_python_error(const std::string& prefix) {
+  const auto set = [&prefix](PyObject* type, const char* message) {
+    PyErr_Format(type, "%s%s", prefix.c_str(), message);
+  };
+  try {
+    throw;
+  } catch (const Error& error) {
+    set(exception_type(error.fault), error.what());
+  } catch (py::error_already_set& error) {
+    error.restore();
+  } catch (const py::builtin_exception& error) {
+    error.set_error();
+  } catch (const std::bad_alloc&) {
+    set(PyExc_MemoryError, "out of memory");
+  } catch (const std::exception& error) {
+    set(PyExc_RuntimeError, error.what());
+  }
+}
+
+}  // namespace dnnact::python

@@ -1,0 +1,74 @@
+// NumPy arrays, through the C API: bfloat16 cannot cross DLPack, and this is quicker.
+#include "python/array.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
+#include <numpy/arrayobject.h>
+
+#include "core/pool.h"
+
+namespace dnnact::python {
+namespace {
+
+PyArray_Descr* descriptors[std::size(kDTypes)];
+
+PyArrayObject* as_ndarray(py::handle object) {
+  return reinterpret_cast<PyArrayObject*>(object.ptr());
+}
+
+py::object own(PyObject* object) {
+  if (object == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(object);
+}
+
+}  // namespace
+
+void import_numpy() {
+  if (_import_array() < 0) throw py::error_already_set();
+  py::module_::import("ml_dtypes");  // registers the name "bfloat16"
+  const py::object make = py::module_::import("numpy").attr("dtype");
+  for (const DType dtype : kDTypes) {
+    descriptors[static_cast<int>(dtype)] =
+        reinterpret_cast<PyArray_Descr*>(make(name_of(dtype)).release().ptr());
+  }
+}
+
+bool is_plain_ndarray(py::handle object) { return PyArray_CheckExact(object.ptr()); }
+
+void read_numpy(py::handle object, const char* argument, Array& array) {
+  if (!PyArray_Check(object.ptr())) refuse(Fault::kType, argument, " is not an array");
+  PyArrayObject* ndarray = as_ndarray(object);
+  const auto* dtype = std::find_if(std::begin(kDTypes), std::end(kDTypes), [&](DType candidate) {
+    return descriptors[static_cast<int>(candidate)]->type_num == PyArray_TYPE(ndarray);
+  });
+  if (dtype == std::end(kDTypes)) refuse_dtype(argument, py::str(object.attr("dtype")));
+  const int rank = PyArray_NDIM(ndarray);
+  array.view.dtype = *dtype;
+  array.view.shape.assign(PyArray_DIMS(ndarray), PyArray_DIMS(ndarray) + rank);
+  array.view.strides.assign(PyArray_STRIDES(ndarray), PyArray_STRIDES(ndarray) + rank);
+  array.view.data = PyArray_BYTES(ndarray);
+  array.view.byte_swapped = PyArray_ISBYTESWAPPED(ndarray);
+  array.writable = PyArray_ISWRITEABLE(ndarray);
+  array.object = py::reinterpret_borrow<py::object>(object);
+}
+
+void allocate_numpy(const Layout& layout, Array& array) {
+  const size_t bytes = element_count(layout.shape) * size_of(layout.dtype);
+  std::unique_ptr<pool::Buffer> buffer;
+  if (bytes >= pool::kSmallestPooled) buffer = std::make_unique<pool::Buffer>(bytes);
+  PyArray_Descr* descriptor = descriptors[static_cast<int>(layout.dtype)];
+  Py_INCREF(descriptor);
+  array.object = own(PyArray_NewFromDescr(
+      &PyArray_Type, descriptor, layout.shape.size(), layout.shape.begin(), layout.strides.begin(),
+      buffer ? buffer->data() : nullptr, buffer ? NPY_ARRAY_WRITEABLE : 0, nullptr));
+  if (buffer) {
+    // Every view keeps this base alive, so the buffer returns when the last of them dies.
+    py::object base = py::cast(std::move(buffer));
+    if (PyArray_SetBaseObject(as_ndarray(array.object), base.release().ptr()) < 0) {
+      throw py::error_already_set();
+    }
+  }
+  static_cast<Layout&>(array.view) = layout;
+  array.view.data = PyArray_BYTES(as_ndarray(array.object));
+}
+
+}  // namespace dnnact::python
