@@ -95,7 +95,9 @@ struct Abs : Formula<V> {
   static constexpr Signature kSignature{"abs"};
   static constexpr bool kFlushes = false;
   DNNACT_FN V forward(V x) const { return magnitude(x); }
-  DNNACT_FN V backward(V dy, V x) const { return keep(x != V(0), dy * with_sign_of(V(1), x)); }
+  DNNACT_FN V backward(V dy, V x) const {
+    return keep(magnitude(x) > V(0), dy * with_sign_of(V(1), x));
+  }
 };
 
 template <class V>

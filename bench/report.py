@@ -1,0 +1,109 @@
+"""Tables and a chart from a results file."""
+
+import statistics
+from pathlib import Path
+
+from bench.contenders import PEERS, VARIANTS
+from bench.rows import TARGETS
+
+DEFAULT_ALLOCATOR = " (default allocator)"
+
+
+def _median(row: dict, name: str) -> float | None:
+    return statistics.median(row["seconds"][name]) if name in row["seconds"] else None
+
+
+def fastest_peer(row: dict, suffix: str = "") -> tuple[str, float] | None:
+    """Its name, and its time over dnnact's."""
+    times = {name: _median(row, name + suffix) for name in PEERS if name + suffix in row["seconds"]}
+    if not times:
+        return None
+    name = min(times, key=times.get)
+    return name, times[name] / _median(row, "dnnact")
+
+
+def _micros(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    return f"{seconds * 1e6:.2f}" if seconds < 1e-5 else f"{seconds * 1e6:.0f}"
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    rule = ["---", *["--:"] * (len(header) - 1)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, rule, *rows])
+
+
+def _ratios(rows: list[dict], suffix: str = "") -> list[float]:
+    return [best[1] for row in rows if (best := fastest_peer(row, suffix))]
+
+
+def summary(results: dict) -> str:
+    groups = {row["group"]: [] for row in results["rows"]}
+    for row in results["rows"]:
+        groups[row["group"]].append(row)
+    if set(TARGETS) <= set(groups):
+        groups["**scoreboard**"] = [row for group in TARGETS for row in groups[group]]
+    lines = []
+    for group, rows in groups.items():
+        kept, default = _ratios(rows), _ratios(rows, DEFAULT_ALLOCATOR)
+        means = [f"{statistics.geometric_mean(r):.2f}" if r else "-" for r in (kept, default)]
+        target = TARGETS.get(group, 2.0 if "scoreboard" in group else "-")
+        lines.append(
+            [
+                group,
+                str(len(rows)),
+                means[0],
+                f"{min(kept):.2f}" if kept else "-",
+                str(target),
+                means[1],
+            ]
+        )
+    return _table(
+        ["Group", "Rows", "Speed-up", "Worst row", "Target", "With default allocators"], lines
+    )
+
+
+def every_row(results: dict) -> str:
+    present = {name for row in results["rows"] for name in row["seconds"]}
+    others = [name for name in ("copy", *PEERS, *VARIANTS) if name in present]
+    lines = []
+    for row in results["rows"]:
+        own, best = row["seconds"]["dnnact"], fastest_peer(row)
+        spread = (max(own) - min(own)) / statistics.median(own)
+        times = [_micros(_median(row, name)) for name in ("dnnact", *others)]
+        lines.append(
+            [row["name"], f"{best[1]:.2f}" if best else "-", times[0], f"{spread:.0%}", *times[1:]]
+        )
+    return _table(["Row (times in µs)", "Speed-up", "dnnact", "Spread", *others], lines)
+
+
+def markdown(results: dict) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
+    conditions = f"`{results['command']}` on {results['machine']}, with {versions}."
+    return f"# Benchmark results\n\n{conditions}\n\n{summary(results)}\n\n{every_row(results)}\n"
+
+
+def chart(results: dict, path: Path) -> None:
+    """One dot per row, by group, on a logarithmic scale."""
+    from matplotlib import pyplot, rcParams
+
+    rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "dnnact"})
+    groups = list(dict.fromkeys(row["group"] for row in results["rows"]))
+    figure, axes = pyplot.subplots(figsize=(8, 1.2 + 0.55 * len(groups)), layout="constrained")
+    for line, group in enumerate(groups):
+        ratios = _ratios([row for row in results["rows"] if row["group"] == group])
+        if not ratios:
+            continue
+        mean = statistics.geometric_mean(ratios)
+        axes.scatter(ratios, [line] * len(ratios), s=28, alpha=0.45, color="#2166ac", linewidths=0)
+        axes.plot([mean, mean], [line - 0.2, line + 0.2], color="#b2182b")
+        axes.text(mean, line - 0.26, f"{mean:.2f}x", color="#b2182b", ha="center", fontsize=9)
+    axes.axvline(1, color="gray", linewidth=1)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.set_yticks(range(len(groups)), groups)
+    axes.set_ylim(len(groups) - 0.6, -0.7)
+    axes.set_xlabel("Speed-up over each row's fastest peer (dots: rows; bar: geometric mean)")
+    axes.set_title(results["machine"], fontsize=10)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
