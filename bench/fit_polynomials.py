@@ -26,27 +26,39 @@ class Fit:
     degree: int
     constant: Real | None = None
     slack: Callable[[Real], Real] = lambda _: mp.mpf(1)
+    denominator_degree: int = 0
 
 
-def solve(fit: Fit) -> tuple[list[Real], Real]:
-    """Minimise the worst relative error by Lawson's reweighted least squares."""
+def solve(fit: Fit) -> tuple[list[Real], list[Real], Real]:
+    """Numerator, denominator and worst relative error, by Lawson's reweighted least squares."""
     middle, radius = (fit.high + fit.low) / 2, (fit.high - fit.low) / 2
     nodes = [middle + radius * mp.cospi((i + mp.mpf(0.5)) / _NODES) for i in range(_NODES)]
+    values = [fit.target(x) for x in nodes]
+    points = list(zip(nodes, values, strict=True))
     fixed = [] if fit.constant is None else [fit.constant]
-    powers = range(len(fixed), fit.degree + 1)
-    scales = [1 / (fit.target(x) * fit.slack(x)) for x in nodes]
-    columns = [[s * x**k for x, s in zip(nodes, scales, strict=True)] for k in powers]
-    wanted = [s * (fit.target(x) - sum(fixed)) for x, s in zip(nodes, scales, strict=True)]
-    weights = [mp.mpf(1)] * _NODES
+    # P - f (Q - 1) = f is linear in the coefficients of both P and Q.
+    columns = [[x**k for x in nodes] for k in range(len(fixed), fit.degree + 1)]
+    split = len(columns)
+    columns += [[-f * x**k for x, f in points] for k in range(1, fit.denominator_degree + 1)]
+    weights, below = [mp.mpf(1)] * _NODES, [mp.mpf(1)]
     for _ in range(_ROUNDS):
-        weighted = [[w * v for w, v in zip(weights, c, strict=True)] for c in columns]
-        free = mp.lu_solve(
-            mp.matrix([[mp.fdot(a, b) for b in columns] for a in weighted]),
-            mp.matrix([mp.fdot(a, wanted) for a in weighted]),
+        scales = [1 / (f * fit.slack(x) * mp.polyval(below[::-1], x)) for x, f in points]
+        weighted = [
+            [w * s * s * v for w, s, v in zip(weights, scales, c, strict=True)] for c in columns
+        ]
+        free = list(
+            mp.lu_solve(
+                mp.matrix([[mp.fdot(a, b) for b in columns] for a in weighted]),
+                mp.matrix([mp.fdot(a, [f - sum(fixed) for f in values]) for a in weighted]),
+            )
         )
-        errors = [abs(mp.fdot([c[i] for c in columns], free) - wanted[i]) for i in range(_NODES)]
+        above, below = [*fixed, *free[:split]], [mp.mpf(1), *free[split:]]
+        errors = [
+            abs(mp.polyval(above[::-1], x) / mp.polyval(below[::-1], x) / f - 1) / fit.slack(x)
+            for x, f in points
+        ]
         weights = [w * e / max(errors) for w, e in zip(weights, errors, strict=True)]
-    return [*fixed, *free], max(errors)
+    return above, below, max(errors)
 
 
 def _expm1(degree: int) -> Fit:
@@ -88,17 +100,34 @@ _POLYNOMIALS = {
 }
 
 
+_TANH = Fit(
+    lambda z: mp.tanh(mp.sqrt(z)) / mp.sqrt(z),
+    mp.mpf(0),
+    mp.mpf(62),
+    3,
+    mp.mpf(1),
+    denominator_degree=4,
+)
+
+
+def _horner(coefficients: list[Real], digits: int) -> str:
+    return f"return horner(x, {', '.join(f'{float(c):.{digits}e}' for c in coefficients)});"
+
+
 def main() -> None:
     print("// Minimax polynomials, lowest order first. bench/fit_polynomials.py prints this file.")
     print('#pragma once\n\n#include "ops/formula.h"\n\nnamespace dnnact::ops {\n')
+    template = "template <class V> DNNACT_FN V"
     for name, (meaning, single, double) in _POLYNOMIALS.items():
-        (short, short_error), (long, long_error) = solve(single), solve(double)
+        (short, _, short_error), (long, _, long_error) = solve(single), solve(double)
         print(f"// {meaning}.")
         print(f"// Relative error {float(short_error):.1e} (float32), {float(long_error):.1e}.")
-        print(f"template <class V> DNNACT_FN V {name}(V x) {{ if constexpr (kSingle<V>) {{")
-        print(f"return horner(x, {', '.join(f'{float(c):.9e}' for c in short)});")
-        print(f"}} else {{ return horner(x, {', '.join(f'{float(c):.16e}' for c in long)});")
-        print("} }\n")
+        print(f"{template} {name}(V x) {{ if constexpr (kSingle<V>) {{ {_horner(short, 9)} }}")
+        print(f"else {{ {_horner(long, 16)} }} }}\n")
+    above, below, error = solve(_TANH)
+    print(f"// Their ratio is tanh(a) / a in x = a^2 <= 62. Relative error {float(error):.1e}.")
+    print(f"{template} tanh_numerator(V x) {{ {_horner(above, 9)} }}")
+    print(f"{template} tanh_denominator(V x) {{ {_horner(below, 9)} }}\n")
     print("}  // namespace dnnact::ops")
 
 

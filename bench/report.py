@@ -28,7 +28,7 @@ def _micros(seconds: float | None) -> str:
     return f"{seconds * 1e6:.2f}" if seconds < 1e-5 else f"{seconds * 1e6:.0f}"
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def table(header: list[str], rows: list[list[str]]) -> str:
     rule = ["---", *["--:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, rule, *rows])
 
@@ -58,7 +58,7 @@ def summary(results: dict) -> str:
                 means[1],
             ]
         )
-    return _table(
+    return table(
         ["Group", "Rows", "Speed-up", "Worst row", "Target", "With default allocators"], lines
     )
 
@@ -74,7 +74,7 @@ def every_row(results: dict) -> str:
         lines.append(
             [row["name"], f"{best[1]:.2f}" if best else "-", times[0], f"{spread:.0%}", *times[1:]]
         )
-    return _table(["Row (times in µs)", "Speed-up", "dnnact", "Spread", *others], lines)
+    return table(["Row (times in µs)", "Speed-up", "dnnact", "Spread", *others], lines)
 
 
 def markdown(results: dict) -> str:

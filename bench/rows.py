@@ -75,7 +75,7 @@ class Row:
             values = random.standard_normal(shape, np.float32)
             if self.op in ("sqrt", "log", "pow"):
                 values = np.abs(values) + 0.01
-            return _laid_out(values.astype(self.numpy_dtype), self.layout)
+            return laid_out(values.astype(self.numpy_dtype), self.layout)
 
         inputs = [make(shape) for shape in self.shapes]
         if self.from_output:
@@ -103,7 +103,7 @@ class Row:
         return None
 
 
-def _laid_out(values: np.ndarray, layout: str) -> np.ndarray:
+def laid_out(values: np.ndarray, layout: str) -> np.ndarray:
     if layout == "transposed":
         return np.asfortranarray(values)
     if layout == "channels-last" and values.ndim == 4:

@@ -2,7 +2,9 @@
 
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <list>
 #include <new>
@@ -48,26 +50,36 @@ bool could_ever_fit(size_t bytes) {
   return sysinfo(&info) != 0 || bytes / info.mem_unit <= info.totalram + info.totalswap;
 }
 
+// Arrays that all start on a huge page's boundary fight over the same cache sets, which can triple
+// the time of a kernel with five streams. So each starts a different number of pages in.
+size_t next_stagger() {
+  static std::atomic<size_t> count{0};
+  return (count++ % 15 + 1) * 3 * static_cast<size_t>(getpagesize());
+}
+
 char* allocate(size_t capacity) {
   if (capacity < kHugePage) return static_cast<char*>(std::aligned_alloc(kAlignment, capacity));
   if (!could_ever_fit(capacity)) return nullptr;
-  void* mapped = mmap(nullptr, capacity + kHugePage, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const size_t stagger = next_stagger() % kHugePage;
+  const size_t length = stagger + capacity;
+  void* mapped =
+      mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) return nullptr;
   const auto address = reinterpret_cast<uintptr_t>(mapped);
   const size_t lead = round_up(address, kHugePage) - address;
-  char* data = static_cast<char*>(mapped) + lead;
+  char* start = static_cast<char*>(mapped) + lead;
   if (lead > 0) munmap(mapped, lead);
-  munmap(data + capacity, kHugePage - lead);
-  madvise(data, capacity, MADV_HUGEPAGE);
-  return data;
+  munmap(start + length, kHugePage - lead);
+  madvise(start, length, MADV_HUGEPAGE);
+  return start + stagger;
 }
 
 void deallocate(Idle buffer) {
   if (buffer.capacity < kHugePage) {
     std::free(buffer.data);
   } else {
-    munmap(buffer.data, buffer.capacity);
+    const size_t stagger = reinterpret_cast<uintptr_t>(buffer.data) % kHugePage;
+    munmap(buffer.data - stagger, stagger + buffer.capacity);
   }
 }
 

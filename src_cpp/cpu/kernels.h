@@ -52,7 +52,7 @@ struct KernelSet {
   // (outer, inner) -> (outer, copies, inner)
   void (*expand)(const char* from, char* to, int64_t outer, int64_t copies, int64_t inner);
   // (outer, terms, inner) -> (outer, inner), summed pairwise
-  void (*fold)(const char* from, char* to, int64_t outer, int64_t terms, int64_t inner);
+  void (*fold)(const Port& from, char* to, int64_t outer, int64_t terms, int64_t inner);
   // Kahan's sum; `restart` ignores what `sums` and `errors` held
   void (*add_compensated)(const char* values, char* sums, char* errors, int64_t count,
                           bool restart);

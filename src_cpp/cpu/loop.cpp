@@ -92,6 +92,7 @@ class Worker {
       const int64_t bytes = 2 * tiling.open_totals(slot) * tiling.total_bytes[slot - kOutX];
       sums_[slot - kOutX].emplace(job, tiling, slot, stage, take(bytes));
     }
+    source_ = &*stages_[source_slot(job)];
     std::copy(job.reals.begin(), job.reals.end(), tile_.reals);
   }
 
@@ -106,7 +107,7 @@ class Worker {
       for (int64_t round = 0; round < rounds; ++round) {
         for (int64_t i = 0; i < inner; ++i, cursor.advance()) {
           open(cursor);
-          run_tile(tile_);
+          if (tile_.ports[kOutX].step != 0 || tile_.ports[kOutY].step != 0) run_tile(tile_);
           for (const int slot : {kOutX, kOutY}) {
             close(cursor, slot, part, {round, rounds}, {i, inner});
           }
@@ -134,7 +135,8 @@ class Worker {
         tile_.ports[slot] = stage->input(offset, steps);
       } else {
         std::optional<Sum>& sum = sums_[slot - kOutX];
-        tile_.ports[slot] = sum ? sum->open(steps) : stage->output(offset, streaming_);
+        tile_.ports[slot] =
+            sum ? sum->open(tile_, steps, *source_) : stage->output(offset, streaming_);
       }
     }
   }
@@ -158,6 +160,7 @@ class Worker {
   const int64_t part_bytes_;
   const bool streaming_;
   char* spare_;
+  const Stage* source_;
   std::optional<Stage> stages_[kSlotCount];
   std::optional<Sum> sums_[2];
   Tile tile_;

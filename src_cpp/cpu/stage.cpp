@@ -26,6 +26,10 @@ Stage::Stage(const Job& job, const Tiling& tiling, int slot, char* buffer, char*
     span *= run.size;
   }
   in_place_ = runs_.size() == 1 && usable_in_place(job, slot, runs_[0].stride);
+  if (!in_place_) return;
+  end_ = operand_.data + size_of(operand_.dtype);
+  for (const Axis& axis : job.axes)
+    end_ += std::max<int64_t>(axis.strides[slot] * (axis.size - 1), 0);
 }
 
 // Fits the runs to a tile of `steps` steps, and returns the count of distinct elements.
@@ -86,7 +90,7 @@ void Stage::restage(int64_t offset, int64_t steps) {
   if (kept_.empty()) staged_.step = 0;
 }
 
-int64_t Stage::fold(int64_t steps) {
+int64_t Stage::fold(Port terms, int64_t steps) {
   const int64_t count = resize(steps);
   int64_t outer = 1;
   for (int i = runs_.size() - 1; i >= 0; --i) {
@@ -96,8 +100,9 @@ int64_t Stage::fold(int64_t steps) {
     }
     int64_t inner = 1;
     for (int j = 0; j < i; ++j) inner *= runs_[j].size;
-    kernels_.fold(buffer_, spare_, outer, runs_[i].size, inner);
+    kernels_.fold(terms, spare_, outer, runs_[i].size, inner);
     trade();
+    terms = dense_port(buffer_, job_.compute);
   }
   return count;
 }

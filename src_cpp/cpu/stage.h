@@ -31,8 +31,12 @@ class Stage {
     return dense_port(data, operand_.dtype, streaming && aligned ? Store::kStream : Store::kPlain);
   }
 
-  // Sums the buffer over the tile's broadcast axes; returns how many values are left in it.
-  int64_t fold(int64_t steps);
+  // Sums a tile of terms over its broadcast axes into the buffer; returns how many values are left.
+  int64_t fold(Port terms, int64_t steps);
+  // Whether `bytes` from `data` on may be read, for a port that `input` returned.
+  bool may_read(const char* data, int64_t bytes) const {
+    return !in_place_ || data + bytes <= end_;
+  }
   // Writes the operand's distinct elements from `values`, which are of the compute type.
   void write(int64_t offset, int64_t steps, char* values);
 
@@ -52,6 +56,7 @@ class Stage {
   Runs runs_;  // the tile's axes, merged as far as this operand allows
   Runs kept_;  // those with a stride
   int64_t last_run_per_step_ = 1;
+  const char* end_ = nullptr;
   bool dense_ = true;
   bool in_place_ = false;
 

@@ -11,12 +11,8 @@ class Sum {
   // `totals` holds 2 * open_totals(slot) * total_bytes.
   Sum(const Job& job, const Tiling& tiling, int slot, Stage& stage, char* totals);
 
-  // Where the kernel puts the next tile's terms.
-  Port open(int64_t steps) {
-    if (pending_ > 0 && steps > steps_) carry(0, !carried_);
-    if (pending_ == 0) steps_ = steps;
-    return dense_port(stage_.buffer(), compute_, pending_ > 0 ? Store::kAdd : Store::kPlain);
-  }
+  // Where the kernel puts this tile's terms. `source` is the stage of source_slot(job).
+  Port open(const Tile& tile, int64_t steps, const Stage& source);
 
   // Takes the tile's terms into total number `total`, whose `first` or `last` tile it may be. A
   // finished total is written at `offset`.
@@ -25,16 +21,21 @@ class Sum {
  private:
   static constexpr int kTilesPerFold = 8;
 
-  char* carry(int64_t total, bool restart);
+  void fold_pending();
+  char* carry(int64_t total);
+  void apply_kernel(char* sums) const;
 
+  const Job& job_;
+  const int slot_;
   Stage& stage_;
   const KernelSet& kernels_;
-  const DType compute_;
   char* const totals_;
   const int64_t total_bytes_;
   const bool interleaved_;  // each tile belongs to another total
-  int pending_ = 0;
+  const bool folds_source_;
+  int pending_ = 0;  // tiles in the buffer, not yet folded
   int64_t steps_ = 0;
+  int64_t folded_ = 0;  // values in the buffer after the last fold
   bool carried_ = false;
 };
 

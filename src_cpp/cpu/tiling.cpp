@@ -7,9 +7,8 @@
 namespace dnnact::cpu {
 namespace {
 
-// In elements. Staged tiles stay in L1; long rows are cut less often, for the prefetcher's sake.
-constexpr int64_t kStagedTile = 1024;
-constexpr int64_t kLongRowTile = 4096;
+// In elements. On the broadcast rows of the benchmark, tiles of 1024 are 3% slower than these.
+constexpr int64_t kStagedTile = 4096;
 constexpr int64_t kUnstagedTile = 16384;
 // From this length on, a kernel call per row is cheaper than staging several rows.
 constexpr int64_t kShortestLoneRow = 256;
@@ -48,7 +47,10 @@ Tiling::Tiling(const Job& job, int threads) {
     buffer_bytes = 2 * kBlockBytes;  // only a constant is ever staged
     return;
   }
-  for (int64_t capacity = first > kStagedTile ? kLongRowTile : kStagedTile;; capacity /= 2) {
+  const bool only_folds = job.op->reads[0] == ops::kReadsNothing &&
+                          job.op->reads[1] == ops::kReadsNothing &&
+                          (job.is_summed(kOutX) || job.is_summed(kOutY));
+  for (int64_t capacity = only_folds ? kUnstagedTile : kStagedTile;; capacity /= 2) {
     shape_tile(job, capacity, 1, false);
     order_tiles(job);
     const int64_t open = open_totals(secondary()) * total_bytes[secondary() - kOutX];
@@ -122,6 +124,12 @@ void Tiling::choose_parts(const Job& job) {
       std::min({divide_up(kTasksWanted, independent), parted_tiles(),
                 primary_tiles * secondary_tiles / kLeastTilesPerPart, budget / part_bytes});
   while (2 * parts <= most) parts *= 2;
+}
+
+bool Tiling::folds_source(const Job& job, int slot) const {
+  if (!job.is_summed(slot) || job.op->reads[slot - kOutX] != ops::kReadsNothing) return false;
+  return std::any_of(job.axes.begin(), job.axes.begin() + split + 1,
+                     [slot](const Axis& axis) { return axis.strides[slot] == 0; });
 }
 
 int64_t Tiling::scratch_bytes() const {

@@ -40,6 +40,9 @@ struct Tiling {
     return slot != primary && secondary_tiles > 1 ? primary_tiles : 1;
   }
   int64_t scratch_bytes() const;
+  // A gradient that reads no input is linear in the incoming one. So where a tile has an axis to
+  // sum over, the incoming one is folded where it lies and the kernel runs on the sums.
+  bool folds_source(const Job& job, int slot) const;
   // Fills in `outer`; call it again after an operand has moved.
   void order_tiles(const Job& job);
 
@@ -75,6 +78,8 @@ class Cursor {
   Dims index_;
   Offsets offsets_{};
 };
+
+inline int source_slot(const Job& job) { return job.pass == Pass::kForward ? kInX : kIncoming; }
 
 // Whether kernels can use this operand where it lies, given the stride between its elements.
 bool usable_in_place(const Job& job, int slot, int64_t stride);

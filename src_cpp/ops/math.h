@@ -127,6 +127,7 @@ DNNACT_FN V log1p_decay(V x) {
 // sigmoid(t) and 1 - sigmoid(t), each with the relative error of exp, for any t.
 template <class V>
 struct Logistic {
+  V argument;  // t, limited to where the value still changes
   V odds_against;
   V denominator;
 
@@ -137,9 +138,10 @@ struct Logistic {
 };
 
 template <class V>
-DNNACT_FN Logistic<V> logistic_of_negated(V minus_t) {
-  const ExpParts<V> e = exp_parts(clamp(minus_t, V(kExpFloor<V>), V(kExpCeiling<V>)));
-  return {e.value(), mad(e.significand(), e.scale, V(1))};
+DNNACT_FN Logistic<V> logistic(V t) {
+  const V bounded = clamp(t, V(-kExpCeiling<V>), V(-kExpFloor<V>));
+  const ExpParts<V> e = exp_parts(-bounded);
+  return {bounded, e.value(), mad(e.significand(), e.scale, V(1))};
 }
 
 // The standard normal distribution beyond a = min(|x|, where the density underflows).

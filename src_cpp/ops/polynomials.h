@@ -69,4 +69,15 @@ DNNACT_FN V mills_ratio(V x) {
   }
 }
 
+// Their ratio is tanh(a) / a in x = a^2 <= 62. Relative error 1.3e-07.
+template <class V>
+DNNACT_FN V tanh_numerator(V x) {
+  return horner(x, 1.000000000e+00, 1.294135846e-01, 2.967717858e-03, 1.160613248e-05);
+}
+template <class V>
+DNNACT_FN V tanh_denominator(V x) {
+  return horner(x, 1.000000000e+00, 4.627462262e-01, 2.388426185e-02, 2.410115200e-04,
+                2.515594028e-07);
+}
+
 }  // namespace dnnact::ops

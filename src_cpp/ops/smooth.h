@@ -72,9 +72,9 @@ template <class V>
 struct Sigmoid : Formula<V> {
   static constexpr Signature kSignature{"sigmoid"};
   static constexpr bool kFromOutput = true;
-  DNNACT_FN V forward(V x) const { return logistic_of_negated(-x).value(); }
+  DNNACT_FN V forward(V x) const { return logistic(x).value(); }
   DNNACT_FN V backward(V dy, V x) const {
-    const Logistic<V> s = logistic_of_negated(-x);
+    const Logistic<V> s = logistic(x);
     return dy * (s.value() * s.complement());
   }
   DNNACT_FN V from_output(V dy, V y) const { return dy * (y * (V(1) - y)); }
@@ -85,8 +85,14 @@ struct Tanh : Formula<V> {
   static constexpr Signature kSignature{"tanh"};
   static constexpr bool kFromOutput = true;
   DNNACT_FN V forward(V x) const {
-    const V m = exp_parts(at_least(magnitude(x) * V(-2), V(kExpFloor<V>))).minus_one();
-    return with_sign_of(m / (m + V(2)), x);
+    if constexpr (kSingle<V>) {
+      // Past the fitted range the ratio stays fixed, so the product soon passes 1.
+      const V square = at_most(x * x, V(62));
+      return clamp(x * tanh_numerator(square) / tanh_denominator(square), V(-1), V(1));
+    } else {
+      const V m = exp_parts(at_least(magnitude(x) * V(-2), V(kExpFloor<V>))).minus_one();
+      return with_sign_of(m / (m + V(2)), x);
+    }
   }
   DNNACT_FN V backward(V dy, V x) const {
     const V e = decay(x + x);
@@ -100,12 +106,10 @@ template <class V>
 struct Silu : Formula<V> {
   static constexpr Signature kSignature{"silu", {{"beta"}}};
   Lane<V> beta = this->first;
-  DNNACT_FN V forward(V x) const { return logistic_of_negated(times_parameter(x, -beta)).times(x); }
+  DNNACT_FN V forward(V x) const { return logistic(times_parameter(x, beta)).times(x); }
   DNNACT_FN V backward(V dy, V x) const {
-    const V minus_t = times_parameter(x, -beta);
-    const Logistic<V> s = logistic_of_negated(minus_t);
-    const V bounded = clamp(minus_t, V(kExpFloor<V>), V(kExpCeiling<V>));
-    return dy * (s.value() * mad(-bounded, s.complement(), V(1)));
+    const Logistic<V> s = logistic(times_parameter(x, beta));
+    return dy * (s.value() * mad(s.argument, s.complement(), V(1)));
   }
 };
 
@@ -129,9 +133,7 @@ struct GeluTanh : Formula<V> {
   static constexpr Signature kSignature = Gelu<V>::kSignature;
   static constexpr double kLinear = 1.5957691216057308;  // 2 sqrt(2 / pi)
   static constexpr double kCubic = kLinear * 0.044715;
-  static DNNACT_FN Logistic<V> gate(V x) {
-    return logistic_of_negated(x * mad(x * x, V(-kCubic), V(-kLinear)));
-  }
+  static DNNACT_FN Logistic<V> gate(V x) { return logistic(x * mad(x * x, V(kCubic), V(kLinear))); }
   DNNACT_FN V forward(V x) const { return gate(x).times(x); }
   DNNACT_FN V backward(V dy, V x) const {
     const Logistic<V> s = gate(x);
@@ -149,16 +151,14 @@ struct Softplus : Formula<V> {
     const V t = x * V(beta);
     return log1p_decay(t) / V(beta) + keep(t > V(0), x);
   }
-  DNNACT_FN V backward(V dy, V x) const {
-    return dy / logistic_of_negated(x * V(-beta)).denominator;
-  }
+  DNNACT_FN V backward(V dy, V x) const { return dy / logistic(x * V(beta)).denominator; }
 };
 
 template <class V>
 struct LogSigmoid : Formula<V> {
   static constexpr Signature kSignature{"log_sigmoid"};
   DNNACT_FN V forward(V x) const { return at_most(x, V(0)) - log1p_decay(x); }
-  DNNACT_FN V backward(V dy, V x) const { return dy / logistic_of_negated(x).denominator; }
+  DNNACT_FN V backward(V dy, V x) const { return dy / logistic(-x).denominator; }
 };
 
 // tanh(softplus(x)) is n / (n + 2), with n = e (e + 2) and e = exp(x).

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "cpu/isa.h"
 #include "cpu/threads.h"
@@ -55,6 +56,7 @@ Primitives::Primitives(const Operation& op, const Reals& reals, Pass pass,
                        const Primitives* forward)
     : recipe_(find_recipe(op, reals, pass)),
       formula_(kernels_for(kFloat).formulas[op.id][static_cast<int>(pass)]),
+      checks_(recipe_.trust[kIncoming] || recipe_.trust[kInX] || recipe_.trust[kInY]),
       arguments_(arguments_of(recipe_.family, pass)) {
   const SingleThreaded one_thread;  // PReLU's backward fixes its thread count now
   for (int length = 0; length < kLengthCount; ++length) {
@@ -107,7 +109,6 @@ void Primitives::run(const Tile& tile) const {
 }
 
 void Primitives::run_piece(int length, const Tile& piece) const {
-  const KernelSet& kernels = kernels_for(kFloat);
   const int64_t count = kLengths[length];
   const auto usable = [&](const Port& port) {
     return piece.count == count && port.dtype == kFloat && port.step != 0 &&
@@ -115,8 +116,7 @@ void Primitives::run_piece(int length, const Tile& piece) const {
   };
 
   char* data[kSlotCount] = {};
-  const Trust* broken[kOutX] = {};
-  bool trusted = true;
+  bool direct = arguments_[kOutY] == 0 && usable(piece.ports[kOutX]);
   for (int slot = 0; slot < kOutX; ++slot) {
     if (arguments_[slot] == 0) continue;
     const Port& port = piece.ports[slot];
@@ -126,35 +126,35 @@ void Primitives::run_piece(int length, const Tile& piece) const {
       std::memset(data[slot] + piece.count * sizeof(float), 0,
                   (count - piece.count) * sizeof(float));
     }
-    const std::optional<Trust>& trust = recipe_.trust[slot];
-    if (trust && !kernels.all_trusted(data[slot], count, *trust)) {
-      broken[slot] = &*trust;
-      trusted = false;
-    }
+    // In place, a repair would find its input gone.
+    direct = direct && !(checks_ && port.data == piece.ports[kOutX].data);
   }
-
-  // An output may be an input, which a repair, or a second output, still needs.
-  const bool direct = trusted && arguments_[kOutY] == 0 && usable(piece.ports[kOutX]);
   data[kOutX] = direct ? piece.ports[kOutX].data : staging(kOutX);
   if (arguments_[kOutY] != 0) data[kOutY] = staging(kOutY);
   execute(length, data);
-  if (direct) return;
-
-  Tile exact = piece;
-  if (!trusted) {
-    for (const int slot : {kOutX, kOutY}) exact.ports[slot] = dense_port(staging(slot + 2), kFloat);
-    run_kernel(formula_, kernels.block, exact);
-  }
+  if (checks_) repair(piece, data, count);  // afterwards, while the inputs are in the cache
   for (const int slot : {kOutX, kOutY}) {
-    if (piece.ports[slot].store == Store::kSkip) continue;
-    for (int input = 0; input < kOutX; ++input) {
-      if (broken[input] == nullptr) continue;
-      kernels.patch(data[input], exact.ports[slot].data, data[slot], count, *broken[input]);
-    }
-  }
-  for (const int slot : {kOutX, kOutY}) {
-    if (piece.ports[slot].store == Store::kSkip) continue;
+    if (direct || piece.ports[slot].store == Store::kSkip) continue;
     convert(dense_port(data[slot], kFloat), piece.ports[slot], piece.count);
+  }
+}
+
+void Primitives::repair(const Tile& piece, char* const* data, int64_t count) const {
+  const KernelSet& kernels = kernels_for(kFloat);
+  bool computed = false;
+  for (int input = 0; input < kOutX; ++input) {
+    const std::optional<Trust>& trust = recipe_.trust[input];
+    if (!trust || kernels.all_trusted(data[input], count, *trust)) continue;
+    if (!std::exchange(computed, true)) {
+      Tile exact = piece;
+      for (const int slot : {kOutX, kOutY})
+        exact.ports[slot] = dense_port(staging(slot + 2), kFloat);
+      run_kernel(formula_, kernels.block, exact);
+    }
+    for (const int slot : {kOutX, kOutY}) {
+      if (data[slot] != nullptr)
+        kernels.patch(data[input], staging(slot + 2), data[slot], count, *trust);
+    }
   }
 }
 

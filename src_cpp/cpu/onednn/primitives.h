@@ -24,10 +24,12 @@ class Primitives : public TileEngine {
  private:
   dnnl::primitive_desc describe(int length, const Primitives* forward) const;
   void run_piece(int length, const Tile& piece) const;
+  void repair(const Tile& piece, char* const* data, int64_t count) const;
   void execute(int length, char* const* data) const;
 
   const Recipe recipe_;
   const Kernel formula_;
+  const bool checks_;
   std::array<int, kSlotCount> arguments_;  // oneDNN's id for each slot, or 0
   std::array<dnnl::primitive_desc, kLengthCount> descriptors_;
   std::array<dnnl::primitive, kLengthCount> primitives_;

@@ -38,7 +38,9 @@ Trust scaled(float low, float high, float beta) {
 }
 
 // exp(x) - 1 cancels near 0, and a large alpha magnifies that.
-Trust elu_range(float alpha) { return {-10, 10, std::abs(alpha) > 8 ? 0.25F : FLT_MIN}; }
+Trust elu_range(float alpha) {
+  return {-10, 10, std::abs(alpha) > 8 ? 0.25F : alpha == 1 ? 0 : FLT_MIN};
+}
 
 // Far from 1 the rounding of the exponent shows, and backward divides by x.
 Trust pow_range(float exponent) {
@@ -58,9 +60,9 @@ Trust away_from_kinks(float alpha, float beta) {
 std::optional<Recipe> forward_recipe(const Operation& op, float p, float q) {
   const std::string& name = op.name;
   if (name == "relu") return eltwise(Algorithm::eltwise_relu, kNotNan);
-  if (name == "leaky_relu") return eltwise(Algorithm::eltwise_relu, kNormal, p);
+  if (name == "leaky_relu") return eltwise(Algorithm::eltwise_relu, kFinite, p);
   if (name == "rrelu" && !op.is_variant) {
-    return eltwise(Algorithm::eltwise_relu, kNormal, p / 2 + q / 2);
+    return eltwise(Algorithm::eltwise_relu, kFinite, p / 2 + q / 2);
   }
   if (name == "relu6") return eltwise(Algorithm::eltwise_clip_v2, kFinite, 0, 6);
   if (name == "clip") return eltwise(Algorithm::eltwise_clip_v2, kFinite, p, q);
@@ -134,16 +136,25 @@ Recipe find_recipe(const Operation& op, const Reals& reals, Pass pass) {
   if (recipe.family == Family::kBinary) {
     refuse(Fault::kUnsupported, "oneDNN's binary primitive has no backward pass");
   }
-  // It multiplies by a zero slope, which an infinite gradient turns into NaN.
-  recipe.trust[kIncoming] = kFinite;
-  if (pass == Pass::kFromOutput) recipe.algorithm = from_output_algorithm(recipe.algorithm);
-  if (op.name == "hardswish" || op.name == "hardsigmoid") {
-    recipe.trust[kInX] = away_from_kinks(recipe.alpha, recipe.beta);
+  Range& range = recipe.trust[kInX];
+  if (pass == Pass::kFromOutput) {
+    recipe.algorithm = from_output_algorithm(recipe.algorithm);
+    if (op.name != "elu" && op.name != "leaky_relu") range = kAnything;  // plain arithmetic
   }
-  if (op.name == "square") recipe.trust[kInX] = kOrdinary;
+  if (recipe.algorithm == Algorithm::eltwise_relu || op.name == "leaky_relu") range = kNormal;
+  if (op.name == "square") range = Trust{-FLT_MAX / 2, FLT_MAX / 2};
+  if (op.name == "hardswish" || op.name == "hardsigmoid")
+    range = away_from_kinks(recipe.alpha, recipe.beta);
   // oneDNN has no backward for rounding; a flat line has the same one.
   if (op.name == "round") recipe.algorithm = Algorithm::eltwise_linear;
-  if (op.reads[0] == ops::kReadsNothing) recipe.trust[kInX] = kAnything;
+  // No gradient is promised for these at NaN.
+  if (op.reads[0] == ops::kReadsNothing || op.name == "relu" || op.name == "relu6")
+    range = kAnything;
+  // oneDNN multiplies by a zero slope, which turns an infinite gradient into NaN.
+  for (const char* flat :
+       {"relu", "relu6", "clip", "hardswish", "hardsigmoid", "abs", "round", "pow", "prelu"}) {
+    if (op.name == flat) recipe.trust[kIncoming] = kFinite;
+  }
   return recipe;
 }
 

@@ -14,14 +14,11 @@ using ops::Pass;
 static_assert(Vec::kCount <= kLongestBlock && sizeof(Vec) <= kBlockBytes);
 constexpr DType kCompute = sizeof(Real) == 4 ? DType::kFloat32 : DType::kFloat64;
 
-DNNACT_FN Reg unchanged(Reg x) { return x; }
-DNNACT_FN Vec read_plain(const char* from) { return Vec::read<Reg, unchanged>(from); }
-DNNACT_FN void write_plain(char* to, Vec value) { value.write<Reg, unchanged>(to, false); }
-
 // The dtype is a well-predicted branch per block rather than a template argument, which keeps the
 // build small and lets one call mix dtypes.
 DNNACT_FN Vec read(const Port& port, int64_t index) {
   const char* from = port.data + index * port.step;
+  prefetch_ahead<sizeof(Vec)>(from);
 #if DNNACT_LANE_BITS == 32
   if (port.dtype != kCompute) {
     return port.dtype == DType::kFloat16 ? Vec::read<Halves, from_float16>(from)
@@ -100,6 +97,20 @@ DNNACT_FN Vec::Mask distrusted(Vec x, const Trust& trust) {
 
 bool all_trusted(const char* values, int64_t count, const Trust& trust) {
   const Trust bounds = trust;
+  if (bounds.low == -bounds.high && bounds.gap_end == 0) {
+    // As integers, magnitudes keep their order and NaN is the largest.
+    Flags largest[kRegisters] = {};
+    for (int64_t i = 0; i < count; i += Vec::kCount) {
+      const Vec sizes = magnitude(read_plain(values + i * kRealBytes));
+#pragma GCC unroll 4
+      for (int64_t j = 0; j < kRegisters; ++j) {
+        largest[j] = largest[j] > (Flags)sizes.r[j] ? largest[j] : (Flags)sizes.r[j];
+      }
+    }
+    Flags beyond{};
+    for (const Flags part : largest) beyond |= part > (Flags)broadcast(bounds.high);
+    return !any_set(beyond);
+  }
   for (int64_t i = 0; i < count; i += Vec::kCount) {
     if (any(distrusted(read_plain(values + i * kRealBytes), bounds))) return false;
   }

@@ -3,7 +3,8 @@
 
 #include <utility>
 
-#include "cpu/simd/registers.h"
+#include "cpu/kernels.h"
+#include "cpu/simd/vec.h"
 
 namespace dnnact::cpu {
 namespace {
@@ -28,30 +29,55 @@ void expand(const char* from, char* to, int64_t outer, int64_t copies, int64_t i
   }
 }
 
-constexpr int64_t kLeafTerms = 16;
+// Pairwise sums over memory of one dtype, a register or a Vec at a time.
+template <class Stored, Reg (*kWiden)(Stored)>
+struct Terms {
+  static constexpr int64_t kBytes = sizeof(Stored);
+  static constexpr int64_t kItemBytes = kBytes / kLanes;
 
-DNNACT_FN Reg sum_leaf(const char* from, int64_t terms, int64_t stride) {
-  Reg sum = load(from);
-  for (int64_t rest = (terms - 1) % 4; rest > 0; --rest) sum += load(from += stride);
-  for (int64_t quads = (terms - 1) / 4; quads > 0; --quads, from += 4 * stride) {
-    sum += (load(from + stride) + load(from + 2 * stride)) +
-           (load(from + 3 * stride) + load(from + 4 * stride));
+  template <class Value>
+  static DNNACT_FN Value read(const char* from) {
+    if constexpr (sizeof(Value) == sizeof(Reg)) {
+      return kWiden(load<Stored>(from));
+    } else {
+      prefetch_ahead<kRegisters * kBytes>(from);
+      return Vec::read<Stored, kWiden>(from);
+    }
   }
-  return sum;
-}
 
-Reg sum_tree(const char* from, int64_t terms, int64_t stride) {
-  const int64_t half = terms / 2;
-  const char* second = from + half * stride;
-  if (terms <= 2 * kLeafTerms) {
-    return sum_leaf(from, half, stride) + sum_leaf(second, terms - half, stride);
+  template <class Value>
+  static DNNACT_FN Value sum_leaf(const char* from, int64_t count, int64_t stride) {
+    Value sum = read<Value>(from);
+    for (int64_t rest = (count - 1) % 4; rest > 0; --rest) sum = sum + read<Value>(from += stride);
+    for (int64_t quads = (count - 1) / 4; quads > 0; --quads, from += 4 * stride) {
+      const Value pair = read<Value>(from + stride) + read<Value>(from + 2 * stride);
+      sum = sum + (pair + (read<Value>(from + 3 * stride) + read<Value>(from + 4 * stride)));
+    }
+    return sum;
   }
-  return sum_tree(from, half, stride) + sum_tree(second, terms - half, stride);
-}
 
-DNNACT_FN Reg sum_registers(const char* from, int64_t terms, int64_t stride) {
-  return terms <= kLeafTerms ? sum_leaf(from, terms, stride) : sum_tree(from, terms, stride);
-}
+  template <class Value>
+  static Value sum_tree(const char* from, int64_t count, int64_t stride) {
+    const int64_t half = count / 2;
+    const Value first = sum<Value>(from, half, stride);
+    return first + sum<Value>(from + half * stride, count - half, stride);
+  }
+
+  template <class Value>
+  static DNNACT_FN Value sum(const char* from, int64_t count, int64_t stride) {
+    constexpr int64_t kLeafTerms = 17;
+    return count <= kLeafTerms ? sum_leaf<Value>(from, count, stride)
+                               : sum_tree<Value>(from, count, stride);
+  }
+
+  // Of `count` neighbouring registers.
+  static Reg sum_long_row(const char* from, int64_t count) {
+    const int64_t rest = count % kRegisters;
+    const Vec parts = sum<Vec>(from, count / kRegisters, kRegisters * kBytes);
+    const Reg total = parts.sum_of_registers();
+    return rest == 0 ? total : total + sum_leaf<Reg>(from + (count - rest) * kBytes, rest, kBytes);
+  }
+};
 
 template <int... kLane>
 DNNACT_FN Reg shuffle(Reg a, Reg b) {
@@ -88,37 +114,65 @@ DNNACT_FN Flags lanes_below(Integer count, std::integer_sequence<int, L...> /*la
   return Flags{L...} < count;
 }
 
-// kWhole is the number of registers before a row's last, or -1 where that is not fixed.
-template <int kWhole>
+// kWhole is the number of registers before a row's last, or kMany.
+constexpr int kMany = 8;
+
+template <class Source, int kWhole>
 void fold_rows(const char* from, char* to, int64_t rows, int64_t terms) {
-  const int64_t whole = kWhole >= 0 ? kWhole : (terms - 1) / kLanes;
+  const int64_t whole = (terms - 1) / kLanes;
   const Flags inside = lanes_below(static_cast<Integer>(terms - whole * kLanes), EachLane{});
   const auto row = [&](int64_t index) __attribute__((always_inline)) {
-    const char* start = from + index * terms * kRealBytes;
-    const Reg last = (Reg)((Flags)load(start + whole * kRegisterBytes) & inside);
-    return kWhole == 0 ? last : sum_registers(start, whole, kRegisterBytes) + last;
+    const char* start = from + index * terms * Source::kItemBytes;
+    if constexpr (kWhole != kMany) prefetch_ahead<(kWhole + 1) * Source::kBytes>(start);
+    const int64_t end = (kWhole == kMany ? whole : kWhole) * Source::kBytes;
+    const Reg last = (Reg)((Flags)Source::template read<Reg>(start + end) & inside);
+    if constexpr (kWhole == 0) return last;
+    if constexpr (kWhole == kMany) return Source::sum_long_row(start, whole) + last;
+    return Source::template sum_leaf<Reg>(start, kWhole, Source::kBytes) + last;
   };
   int64_t done = 0;
   for (; done + kLanes <= rows; done += kLanes) {
     store(to + done * kRealBytes, sum_each<kLanes>(row, done));
   }
   if (done == rows) return;
-  const auto padded = [&](int64_t index) { return index < rows ? row(index) : Reg{}; };
-  store(to + done * kRealBytes, sum_each<kLanes>(padded, done));
+  Reg rest[kLanes] = {};
+  for (int64_t i = done; i < rows; ++i) rest[i - done] = row(i);
+  store(to + done * kRealBytes, sum_each<kLanes>([&](int64_t i) { return rest[i]; }, 0));
 }
 
-void fold(const char* from, char* to, int64_t outer, int64_t terms, int64_t inner) {
+template <class Source, int... kWhole>
+void fold_as(const char* from, char* to, int64_t outer, int64_t terms, int64_t inner,
+             std::integer_sequence<int, kWhole...> /*row_lengths*/) {
   if (inner == 1) {
-    if (terms <= kLanes) return fold_rows<0>(from, to, outer, terms);
-    if (terms <= 2 * kLanes) return fold_rows<1>(from, to, outer, terms);
-    return fold_rows<-1>(from, to, outer, terms);
+    static constexpr decltype(&fold_rows<Source, 0>) kByLength[] = {fold_rows<Source, kWhole>...};
+    const int64_t whole = (terms - 1) / kLanes;
+    return kByLength[whole < kMany ? whole : kMany](from, to, outer, terms);
   }
-  const int64_t row = inner * kRealBytes;
-  for (int64_t i = 0; i < outer; ++i, from += terms * row, to += row) {
-    for (int64_t at = 0; at < row; at += kRegisterBytes) {
-      store(to + at, sum_registers(from + at, terms, row));
+  const int64_t row = inner * Source::kItemBytes;
+  for (int64_t i = 0; i < outer; ++i, from += terms * row, to += inner * kRealBytes) {
+    int64_t at = 0;
+    for (; at + Vec::kCount <= inner; at += Vec::kCount) {
+      write_plain(to + at * kRealBytes,
+                  Source::template sum<Vec>(from + at * Source::kItemBytes, terms, row));
+    }
+    for (; at < inner; at += kLanes) {
+      store(to + at * kRealBytes,
+            Source::template sum<Reg>(from + at * Source::kItemBytes, terms, row));
     }
   }
+}
+
+void fold(const Port& from, char* to, int64_t outer, int64_t terms, int64_t inner) {
+  const std::make_integer_sequence<int, kMany + 1> lengths;
+#if DNNACT_LANE_BITS == 32
+  if (from.dtype == DType::kFloat16) {
+    return fold_as<Terms<Halves, from_float16>>(from.data, to, outer, terms, inner, lengths);
+  }
+  if (from.dtype == DType::kBFloat16) {
+    return fold_as<Terms<Halves, from_bfloat16>>(from.data, to, outer, terms, inner, lengths);
+  }
+#endif
+  fold_as<Terms<Reg, unchanged>>(from.data, to, outer, terms, inner, lengths);
 }
 
 void add_compensated(const char* values, char* sums, char* errors, int64_t count, bool restart) {

@@ -33,7 +33,8 @@ struct VecOf {
   // Conversions between memory and registers; `Stored` is one register's worth.
   template <class Stored, Reg (*kWiden)(Stored)>
   static DNNACT_FN V read(const char* from) {
-    return V(kWiden(load<Stored>(from + I * sizeof(Stored)))...);
+    const Stored parts[] = {load<Stored>(from + I * sizeof(Stored))...};  // braces keep the order
+    return V(kWiden(parts[I])...);
   }
   template <class Stored, Stored (*kNarrow)(Reg)>
   DNNACT_FN void write(char* to, bool streaming) const {
@@ -44,6 +45,8 @@ struct VecOf {
       (store(to + I * sizeof(Stored), parts[I]), ...);
     }
   }
+
+  DNNACT_FN Reg sum_of_registers() const { return (r[I] + ...); }
 
   friend DNNACT_FN V operator-(V a) { return V(-a.r[I]...); }
   friend DNNACT_FN V operator+(V a, V b) { return V((a.r[I] + b.r[I])...); }
@@ -94,6 +97,11 @@ using Vec = VecOf<0, 1>;
 #else
 using Vec = VecOf<0, 1, 2, 3>;
 #endif
+constexpr int64_t kRegisters = Vec::kCount / kLanes;
+
+DNNACT_FN Reg unchanged(Reg x) { return x; }
+DNNACT_FN Vec read_plain(const char* from) { return Vec::read<Reg, unchanged>(from); }
+DNNACT_FN void write_plain(char* to, Vec value) { value.write<Reg, unchanged>(to, false); }
 
 }  // namespace
 }  // namespace dnnact::cpu

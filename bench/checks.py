@@ -1,0 +1,204 @@
+"""dnnact against itself and bare oneDNN: `python -m bench.checks [name ...]` prints Markdown."""
+
+import statistics
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+
+import dnnact
+from bench import bare_onednn
+from bench.report import table
+from bench.rows import laid_out
+from bench.timing import taking_turns
+from tests import reference, rules
+from tests.rules import normal
+
+_TOKENS = (128, 3072)
+
+
+def _passes(op, x, **params):
+    params = ({"exponent": 2.5} if op == "pow" else {}) | params
+    incoming = np.ones_like(x)
+    return partial(getattr(dnnact, op), x, **params), partial(
+        getattr(dnnact, op + "_backward"), incoming, x, **params
+    )
+
+
+def onednn():
+    """Time of `backend="onednn"` over a bare, unchecked whole-array call into a ready buffer."""
+    rows = []
+    for op in bare_onednn.ALGORITHMS:
+        ratios = []
+        for shape in (_TOKENS, (32, *_TOKENS)):
+            x, ones = normal(shape), np.ones(shape, np.float32)
+            out = dnnact.abs(x)
+            for ours, incoming, exact in zip(
+                _passes(op, x, backend="onednn"),
+                (None, ones),
+                reference.activation(op, x[:1]),
+                strict=True,
+            ):
+                bare = bare_onednn.prepare(op, x, out, incoming)
+                bare()
+                rules.assert_elementwise(out[:1], exact)
+                times = taking_turns({"ours": ours, "bare": bare})
+                ratios.append(f"{times['ours'] / times['bare']:.2f}")
+        rows.append([op, *ratios])
+    return table(["", "1.5 MB forward", "backward", "50 MB forward", "backward"], rows)
+
+
+def new_length():
+    """Extra cost of the first call on a new length, once the operation is warm."""
+    x, rows = normal(6000), []
+    for backend in ("auto", "onednn"):
+        dnnact.gelu(x, backend=backend)
+        extra = []
+        for length in range(1000, 4000):
+            part, marks = x[:length], [time.perf_counter()]
+            for _ in range(2):
+                dnnact.gelu(part, backend=backend)
+                marks.append(time.perf_counter())
+            extra.append(2 * marks[1] - marks[0] - marks[2])
+        rows.append([backend, f"{statistics.median(extra) * 1e6:.1f}"])
+    return table(["Backend", "Miss less hit, µs"], rows)
+
+
+def routing():
+    """Time of `onednn` over `simd`, which is what `auto`'s table rests on."""
+    sizes, rows = (2**14, 2**17, 2**19, 2**21, 2**23), []
+    for op in (
+        "abs",
+        "square",
+        "sqrt",
+        "round",
+        "add",
+        "mul",
+        "div",
+        "relu",
+        "clip",
+        "sigmoid",
+        "exp",
+        "log",
+    ):
+        ratios = []
+        for size, backward in [*((size, False) for size in sizes), (2**19, True)]:
+            x = np.abs(normal(size)) + np.float32(0.1)
+            two = op in reference.TWO_INPUT
+            if two and backward:
+                ratios.append("-")
+                continue
+            function = getattr(dnnact, op + "_backward" * backward)
+            arguments = (x, x + 1) if two or backward else (x,)
+            times = taking_turns(
+                {b: partial(function, *arguments, backend=b) for b in ("onednn", "simd")},
+                budget=0.015,
+            )
+            ratios.append(f"{times['onednn'] / times['simd']:.2f}")
+        rows.append([op, *ratios])
+    return table(
+        ["Elements", *(f"2^{size.bit_length() - 1}" for size in sizes), "2^19 backward"], rows
+    )
+
+
+def _worst_against(kinds, usual, ops):
+    worst = dict.fromkeys(kinds, (0, ""))
+    for op in ops:
+        for index, name in enumerate(("forward", "backward")):
+            calls = {kind: _passes(op, x)[index] for kind, x in {"usual": usual, **kinds}.items()}
+            times = taking_turns(calls, budget=0.01)
+            for kind in kinds:
+                worst[kind] = max(worst[kind], (times[kind] / times["usual"], f"{op} {name}"))
+    return table(
+        ["Input", "Worst ratio", "In"], [[k, f"{r:.2f}", op] for k, (r, op) in worst.items()]
+    )
+
+
+def values():
+    """Time on extreme values over time on normal data, worst of all activations."""
+    kinds = {f"all {value:g}": np.full(_TOKENS, value, np.float32) for value in (-100, 100, 1e-40)}
+    return _worst_against(kinds, normal(_TOKENS), reference.ACTIVATIONS)
+
+
+def layouts():
+    """Time on other layouts over time on contiguous data, worst of relu, gelu and silu."""
+    x = normal((2, 64, 8, 384))
+    kinds = {
+        layout: laid_out(x, layout) for layout in ("transposed", "channels-last", "row-sliced")
+    }
+    return _worst_against(kinds, x, ("relu", "gelu", "silu"))
+
+
+def scaling():
+    """Time per element at ten times the size, over that at the size."""
+    rows = []
+    for name, make in {
+        "gelu, 50 to 500 MB": lambda x: partial(dnnact.gelu, x),
+        "mul backward with a row, 50 to 500 MB": lambda x: partial(dnnact.mul_backward, x, x, x[0]),
+    }.items():
+        dnnact.configure(pool_bytes="2GiB")
+        times = taking_turns({n: make(np.tile(normal(_TOKENS), (32 * n, 1))) for n in (1, 10)}, 3)
+        rows.append([name, f"{times[10] / 10 / times[1]:.2f}"])
+    return table(["", "Ratio"], rows)
+
+
+def callers():
+    """Throughput of concurrent callers over that of one."""
+    rows = []
+    for shape, calls in (((1, 3072), 32_000), ((16, 3072), 6400), (_TOKENS, 1600)):
+        x = normal(shape)
+
+        def work(count, x=x):
+            for _ in range(count):
+                dnnact.gelu(x)
+
+        def run(threads, calls=calls, work=work):
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(work, [calls // threads] * threads))
+
+        turns = []
+        for _ in range(7):
+            marks = [time.perf_counter()]
+            for threads in (1, 8, 32):
+                run(threads)
+                marks.append(time.perf_counter())
+            turns.append(np.diff(marks))
+        one, *many = np.median(turns, axis=0)
+        rows.append([f"gelu {shape}", *(f"{one / seconds:.2f}" for seconds in many)])
+    return table(["", "8 callers", "32 callers"], rows)
+
+
+def small_calls():
+    """One cached relu on 64 floats."""
+    import torch
+
+    x = normal(64)
+    calls = {
+        "dnnact, NumPy array": partial(dnnact.relu, x),
+        "dnnact, torch tensor": partial(dnnact.relu, torch.from_numpy(x)),
+        "numpy.maximum(x, 0)": partial(np.maximum, x, 0),
+    }
+    return table(
+        ["", "µs"], [[name, f"{t * 1e6:.2f}"] for name, t in taking_turns(calls, 9).items()]
+    )
+
+
+_CHECKS = (small_calls, new_length, onednn, routing, values, layouts, scaling, callers)
+
+
+def main() -> None:
+    known = {check.__name__: check for check in _CHECKS}
+    if unknown := set(sys.argv[1:]) - set(known):
+        raise SystemExit(f"unknown check {unknown.pop()}; there are {', '.join(known)}")
+    for name in sys.argv[1:] or known:
+        try:
+            body = known[name]()
+        except (ImportError, OSError, dnnact.UnsupportedError) as error:
+            body = f"Skipped: {error}"
+        print(f"### {name}\n\n{known[name].__doc__}\n\n{body}\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
