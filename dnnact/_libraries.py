@@ -108,6 +108,8 @@ class _Torch(Library):
         dual = self._forward_ad
         if dual._current_level >= 0 and dual.unpack_dual(array).tangent is not None:
             return None
+        if array.storage_offset() and not array.untyped_storage().nbytes():
+            raise ValueError("the tensor's storage has been freed")  # as sharded training does
         if array.is_neg():
             array = array.resolve_neg()
         return array if self._exchanges else super().lend(array.detach())

@@ -7,6 +7,7 @@ import pytest
 
 import dnnact
 from tests import reference
+from tests.conftest import needs_onednn
 from tests.reference import ACTIVATIONS
 from tests.rules import DTYPES, assert_elementwise, assert_same_bits, assert_tail, normal
 
@@ -167,10 +168,12 @@ def test_accumulate_rounds_once(dtype, backend):
         assert_elementwise(out, reference.as_float64(before) + reference.activation("silu", x)[1])
 
 
-@pytest.mark.parametrize("name", ["abs", "square", "sqrt", "round"])
-def test_auto_gives_the_same_bits_on_either_side_of_its_size_limits(name):
-    x = np.tile(hard_values(np.dtype(np.float32)), 5)
-    assert_same_bits(passes(name)[0](x), passes(name)[0](x, backend="simd"))
+@needs_onednn
+def test_auto_gives_the_same_bits_on_either_side_of_its_size_limits():
+    x = np.tile(hard_values(np.dtype(np.float32)), 6)
+    assert dnnact.explain("sqrt", x).backend == "onednn"
+    assert_same_bits(dnnact.sqrt(x), dnnact.sqrt(x, backend="simd"))
+    assert_same_bits(dnnact.sqrt_backward(x, x), dnnact.sqrt_backward(x, x, backend="simd"))
 
 
 @pytest.mark.parametrize(

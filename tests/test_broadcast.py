@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import dnnact
 from tests import reference
+from tests.conftest import needs_onednn
 from tests.layouts import operand_shape, relaid, shapes
 from tests.reference import ACTIVATIONS, TWO_INPUT, as_float64
 from tests.rules import (
@@ -130,10 +131,12 @@ def test_special_values(name, backend):
         assert_elementwise(got[promised], exact[promised])
 
 
+@needs_onednn
 @pytest.mark.parametrize("name", ["add", "sub", "mul", "div"])
 def test_auto_gives_the_same_bits_on_either_side_of_its_size_limits(name):
-    x = np.tile(hard_values(np.dtype(np.float32)), 5)
+    x = np.tile(hard_values(np.dtype(np.float32)), 6)
     y = np.roll(x, 1)
+    assert dnnact.explain(name, x, y).backend == "onednn"
     assert_same_bits(passes(name)[0](x, y), passes(name)[0](x, y, backend="simd"))
 
 

@@ -88,6 +88,7 @@ def test_infinities_and_nan_reach_their_own_sum_only(complete_backend):
     [((4000, 1), (1, 4000)), ((64, 1, 4000), (1, 64, 4000)), ((64, 250_000), (250_000,))],
     ids=str,
 )
+@pytest.mark.resources
 def test_no_full_size_temporary(left, right):
     done = run_python(f"""
         import numpy as np, dnnact

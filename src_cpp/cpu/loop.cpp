@@ -97,6 +97,41 @@ class Worker {
   }
 
   void run(int64_t first_task, int64_t last_task, const TileRunner& run_tile) {
+    tiling_.plain_rows ? run_rows(first_task, last_task, run_tile)
+                       : run_tasks(first_task, last_task, run_tile);
+    if (streaming_) finish_streaming();
+  }
+
+ private:
+  struct Progress {
+    int64_t index;
+    int64_t count;
+  };
+
+  // From one row to the next only the pointers move, which matters when rows are short.
+  void run_rows(int64_t row, int64_t end, const TileRunner& run_tile) {
+    const Axis& down = tiling_.outer[1];
+    while (row < end) {
+      open(Cursor(tiling_, row));
+      for (int slot = 0; slot < kSlotCount; ++slot) {
+        Port& port = tile_.ports[slot];
+        const int64_t bytes = tile_.count * port.step;
+        // What follows a short row in memory may be a gap, so look ahead to a later row.
+        if (bytes > 0 && bytes < 4 * kUsualAhead && std::abs(down.strides[slot]) < (1 << 24)) {
+          port.ahead = static_cast<int32_t>(down.strides[slot] * divide_up(kUsualAhead, bytes));
+        }
+        if (port.store == Store::kStream && down.strides[slot] % 64 != 0)
+          port.store = Store::kPlain;
+      }
+      for (const int64_t stop = std::min(end, row - row % down.size + down.size); row < stop;
+           ++row) {
+        run_tile(tile_);
+        for (int slot = 0; slot < kSlotCount; ++slot) tile_.ports[slot].data += down.strides[slot];
+      }
+    }
+  }
+
+  void run_tasks(int64_t first_task, int64_t last_task, const TileRunner& run_tile) {
     const int64_t length = tiling_.parted_tiles();
     const int64_t inner = tiling_.secondary_tiles > 1 ? tiling_.primary_tiles : 1;
     const auto start = [&](int64_t part) { return length * part / tiling_.parts; };
@@ -115,14 +150,7 @@ class Worker {
       }
       if (++part == tiling_.parts) part = 0;
     }
-    if (streaming_) finish_streaming();
   }
-
- private:
-  struct Progress {
-    int64_t index;
-    int64_t count;
-  };
 
   void open(const Cursor& cursor) {
     const int64_t steps = cursor.steps();

@@ -10,9 +10,9 @@
 namespace dnnact::cpu {
 namespace {
 
-// The table behind `auto`, from `python -m bench.routing`. oneDNN keeps the forward pass of exact
-// operations, where both backends give the same bits and so the size may decide.
-constexpr int64_t kFewestForOneDnn = int64_t{1} << 17;
+// The table behind `auto`, from `python -m bench.checks routing`. oneDNN keeps the forward pass of
+// exact operations, where both backends give the same bits and so the size may decide.
+constexpr int64_t kFewestForOneDnn = int64_t{1} << 18;
 constexpr int64_t kMostForOneDnn = int64_t{1} << 21;
 
 bool is_one_of(const std::string& name, std::initializer_list<const char*> names) {
@@ -29,7 +29,8 @@ const char* why_not_onednn(const Plan& plan) {
   if (is_one_of(op.name, {"gelu", "softplus", "log_sigmoid", "mish", "elu"})) {
     return "oneDNN loses its tail";
   }
-  if (!is_one_of(op.name, {"abs", "square", "sqrt", "round", "add", "sub", "mul", "div"})) {
+  if (is_one_of(op.name, {"abs", "square", "round"})) return "oneDNN measures slower";
+  if (!is_one_of(op.name, {"sqrt", "add", "sub", "mul", "div"})) {
     return "oneDNN needs a check for NaN and extremes, which makes it slower";
   }
   for (int i = 0; i < op.input_count(); ++i) {

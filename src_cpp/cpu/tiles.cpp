@@ -64,6 +64,19 @@ void convert_through_float32(const Port& from, const Port& to, int64_t count) {
   }
 }
 
+// Whether computing an element again would change nothing.
+bool can_run_twice(const Tile& tile) {
+  for (const int slot : {kOutX, kOutY}) {
+    const Port& out = tile.ports[slot];
+    if (out.step == 0) continue;
+    if (out.store == Store::kAdd) return false;
+    for (int input = 0; input < kOutX; ++input) {
+      if (tile.ports[input].data == out.data) return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 void run_kernel(Kernel kernel, int64_t block, const Tile& tile) {
@@ -72,6 +85,14 @@ void run_kernel(Kernel kernel, int64_t block, const Tile& tile) {
   Tile part = tile;
   part.count -= tail;
   if (part.count > 0) kernel(part);
+  if (part.count > 0 && can_run_twice(tile)) {
+    for (Port& port : part.ports) {
+      port = advanced(port, tile.count - block);
+      if (port.store == Store::kStream) port.store = Store::kPlain;
+    }
+    part.count = block;
+    return kernel(part);
+  }
 
   alignas(64) char padded[kSlotCount][kBlockBytes];
   for (int slot = 0; slot < kSlotCount; ++slot) {

@@ -6,7 +6,7 @@
 
 namespace dnnact::cpu {
 
-// Runs whole blocks in place and the tail through the same code, padded.
+// Runs whole blocks in place, and the tail through the same code: overlapped, or else padded.
 void run_kernel(Kernel kernel, int64_t block, const Tile& tile);
 
 // Whether kernels of this compute type take `dtype` as it is.
@@ -15,7 +15,7 @@ constexpr bool kernels_take(DType compute, DType dtype) {
 }
 
 inline Port dense_port(char* data, DType dtype, Store store = Store::kPlain) {
-  return {data, static_cast<int32_t>(size_of(dtype)), dtype, store};
+  return {data, static_cast<int16_t>(size_of(dtype)), dtype, store};
 }
 
 // An input that reads as zeros, or an output that is skipped.

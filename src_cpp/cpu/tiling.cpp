@@ -9,9 +9,11 @@ namespace {
 
 // In elements. On the broadcast rows of the benchmark, tiles of 1024 are 3% slower than these.
 constexpr int64_t kStagedTile = 4096;
-constexpr int64_t kUnstagedTile = 16384;
+constexpr int64_t kFoldedTile = 16384;
+constexpr int64_t kUnstagedTile = 131072;
 // From this length on, a kernel call per row is cheaper than staging several rows.
-constexpr int64_t kShortestLoneRow = 256;
+constexpr int64_t kShortestLoneRow = 128;
+constexpr int64_t kSmallestTile = 256;
 
 constexpr int64_t kTasksWanted = 64;
 constexpr int64_t kLeastTilesPerPart = 8;
@@ -42,19 +44,24 @@ bool usable_in_place(const Job& job, int slot, int64_t stride) {
 Tiling::Tiling(const Job& job, int threads) {
   const int64_t first = job.axes[0].size;
   if (rows_need_no_staging(job) && (job.axes.size() == 1 || first >= kShortestLoneRow)) {
-    shape_tile(job, kUnstagedTile, job.axes.size() == 1 ? threads : 1, true);
+    const bool few_rows = job.count() / first < 8 * int64_t{threads};
+    shape_tile(job, kUnstagedTile, few_rows ? threads : 1, true);
     order_tiles(job);
+    plain_rows = job.axes.size() > 1 && steps == first;
+    for (int slot = 0; slot < kOutX; ++slot) {
+      plain_rows = plain_rows && (!job.operands[slot].present() || job.axes[0].strides[slot] != 0);
+    }
     buffer_bytes = 2 * kBlockBytes;  // only a constant is ever staged
     return;
   }
   const bool only_folds = job.op->reads[0] == ops::kReadsNothing &&
                           job.op->reads[1] == ops::kReadsNothing &&
                           (job.is_summed(kOutX) || job.is_summed(kOutY));
-  for (int64_t capacity = only_folds ? kUnstagedTile : kStagedTile;; capacity /= 2) {
+  for (int64_t capacity = only_folds ? kFoldedTile : kStagedTile;; capacity /= 2) {
     shape_tile(job, capacity, 1, false);
     order_tiles(job);
     const int64_t open = open_totals(secondary()) * total_bytes[secondary() - kOutX];
-    if (open <= kTotalsBudget || capacity <= kShortestLoneRow) break;
+    if (open <= kTotalsBudget || capacity <= kSmallestTile) break;
   }
   // The odd padding keeps the buffers from all mapping to the same cache sets.
   buffer_bytes = round_up(row * steps * size_of(job.compute), kBlockBytes) + kBlockBytes + 64;

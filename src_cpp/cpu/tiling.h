@@ -14,6 +14,8 @@ struct Tiling {
   int64_t row = 1;
   int64_t steps = 1;
   int64_t last_steps = 1;
+  // Each tile is a whole row of the job's first axis, and no operand is staged.
+  bool plain_rows = false;
 
   // The axes between tiles, fastest first, in three groups: those that only the `primary` output
   // sums over, those that only the other output sums over, and the rest.

@@ -17,8 +17,8 @@ struct Sqrt : Formula<V> {
   static constexpr Signature kSignature{"sqrt"};
   static constexpr bool kFlushes = false;
   static constexpr bool kFromOutput = true;
-  DNNACT_FN V forward(V x) const { return root(x); }
-  DNNACT_FN V backward(V dy, V x) const { return from_output(dy, root(x)); }
+  DNNACT_FN V forward(V x) const { return square_root(x); }
+  DNNACT_FN V backward(V dy, V x) const { return from_output(dy, square_root(x)); }
   DNNACT_FN V from_output(V dy, V y) const { return dy / (y + y); }
 };
 
@@ -26,8 +26,8 @@ template <class V>
 struct Reciprocal : Formula<V> {
   static constexpr Signature kSignature{"reciprocal"};
   static constexpr bool kFlushes = false;
-  DNNACT_FN V forward(V x) const { return V(1) / x; }
-  DNNACT_FN V backward(V dy, V x) const { return -dy / x / x; }
+  DNNACT_FN V forward(V x) const { return quotient(V(1), x); }
+  DNNACT_FN V backward(V dy, V x) const { return quotient(quotient(-dy, x), x); }
 };
 
 template <class V>
@@ -54,7 +54,7 @@ struct Log : Formula<V> {
     if (!any(special)) return value;
     return where(special, where(x == V(0), -infinity<V>(), root(x)), value);
   }
-  DNNACT_FN V backward(V dy, V x) const { return dy / x; }
+  DNNACT_FN V backward(V dy, V x) const { return quotient(dy, x); }
 };
 
 template <class V>

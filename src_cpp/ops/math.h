@@ -160,6 +160,32 @@ DNNACT_FN NormalTail<V> normal_tail(V x) {
   return {a, exp_parts(a * V(-0.5) * a).value(), t * mills_ratio(t)};
 }
 
+// x * 2^(bias - 1) for a subnormal x, with no multiply: its bits are read under the exponent of 1.
+template <class V>
+DNNACT_FN V magnified(V x) {
+  return bits_or(x, V(1)) - with_sign_of(V(1), x);
+}
+
+template <class V>
+DNNACT_FN auto is_subnormal(V x) {
+  return (magnitude(x) < V(kLeastNormal<V>)) & (x != V(0));
+}
+
+// These two are exactly n / x and root(x), but avoid the processor's slow path for a subnormal x.
+template <class V>
+DNNACT_FN V quotient(V n, V x) {
+  if (!any(magnitude(x) < V(kLeastNormal<V>))) return n / x;
+  const auto tiny = is_subnormal(x);
+  return n / where(tiny, magnified(x), x) * where(tiny, V(1 / kLeastNormal<V>), V(1));
+}
+
+template <class V>
+DNNACT_FN V square_root(V x) {
+  if (!any(magnitude(x) < V(kLeastNormal<V>))) return root(x);
+  const auto tiny = is_subnormal(x);
+  return root(where(tiny, magnified(x), x)) * where(tiny, V(kSingle<V> ? 0x1p-63 : 0x1p-511), V(1));
+}
+
 // log|x| = exponent * ln(2) + rest, with |rest| <= 0.35.
 template <class V>
 struct LogParts {
@@ -172,8 +198,7 @@ template <class V>
 DNNACT_FN LogParts<V> log_parts(V x) {
   const V size = magnitude(x);
   const auto subnormal = size < V(kLeastNormal<V>);
-  // Read under the exponent of 1, a subnormal's bits give size * 2^(bias - 1) with no multiply.
-  const V normal = where(subnormal, bits_or(size, V(1)) - V(1), size);
+  const V normal = where(subnormal, magnified(size), size);
   const V below_two = V(kSingle<V> ? 0x1.fffffep0 : 0x1.fffffffffffffp0);
   const V significand = bits_or(bits_and(normal, below_two), V(1));
   const auto halve = significand > V(1.4142135623730951);

@@ -44,9 +44,14 @@ std::array<int, kSlotCount> arguments_of(Family family, Pass pass) {
           DNNL_ARG_DIFF_SRC, second != 0 ? DNNL_ARG_DIFF_WEIGHTS : 0};
 }
 
+bool is_plain(const Port& port) {
+  return port.dtype == kFloat && port.step != 0 && port.store != Store::kAdd &&
+         reinterpret_cast<uintptr_t>(port.data) % sizeof(float) == 0;
+}
+
 // One per slot, then one per output for the formula's results.
 char* staging(int index) {
-  constexpr int64_t kBytes = kLengths[0] * sizeof(float) + 192;
+  constexpr int64_t kBytes = kLengths[kFirstCachedLength] * sizeof(float) + 192;
   return thread_scratch(ScratchUser::kOneDnn, (kSlotCount + 2) * kBytes) + index * kBytes;
 }
 
@@ -96,10 +101,17 @@ dnnl::primitive_desc Primitives::describe(int length, const Primitives* forward)
                                                 attributes);
 }
 
+bool Primitives::runs_in_place(const Tile& tile) const {
+  for (int slot = 0; slot < kSlotCount; ++slot) {
+    if (arguments_[slot] != 0 && !is_plain(tile.ports[slot])) return false;
+  }
+  return !checks_;
+}
+
 void Primitives::run(const Tile& tile) const {
   const SingleThreaded one_thread;
   Tile piece = tile;
-  int length = 0;
+  int length = runs_in_place(tile) ? 0 : kFirstCachedLength;
   for (int64_t left = tile.count; left > 0; left -= piece.count) {
     while (kLengths[length] > left && length + 1 < kLengthCount) ++length;
     piece.count = std::min(left, kLengths[length]);
@@ -110,10 +122,7 @@ void Primitives::run(const Tile& tile) const {
 
 void Primitives::run_piece(int length, const Tile& piece) const {
   const int64_t count = kLengths[length];
-  const auto usable = [&](const Port& port) {
-    return piece.count == count && port.dtype == kFloat && port.step != 0 &&
-           port.store != Store::kAdd && reinterpret_cast<uintptr_t>(port.data) % sizeof(float) == 0;
-  };
+  const auto usable = [&](const Port& port) { return piece.count == count && is_plain(port); };
 
   char* data[kSlotCount] = {};
   bool direct = arguments_[kOutY] == 0 && usable(piece.ports[kOutX]);

@@ -10,7 +10,9 @@
 
 namespace dnnact::cpu::onednn {
 
-constexpr int64_t kLengths[] = {16384, 4096, 1024, 256, kLongestBlock};
+constexpr int64_t kLengths[] = {131072, 32768, 16384, 4096, 1024, 256, kLongestBlock};
+// A piece that is staged or checked must stay in the L2 cache.
+constexpr int kFirstCachedLength = 1;
 constexpr int kLengthCount = std::size(kLengths);
 
 class Primitives : public TileEngine {
@@ -23,6 +25,7 @@ class Primitives : public TileEngine {
 
  private:
   dnnl::primitive_desc describe(int length, const Primitives* forward) const;
+  bool runs_in_place(const Tile& tile) const;
   void run_piece(int length, const Tile& piece) const;
   void repair(const Tile& piece, char* const* data, int64_t count) const;
   void execute(int length, char* const* data) const;

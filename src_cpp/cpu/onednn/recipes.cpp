@@ -6,6 +6,7 @@
 
 #include "core/errors.h"
 #include "core/job.h"
+#include "cpu/isa.h"
 
 namespace dnnact::cpu::onednn {
 namespace {
@@ -49,6 +50,12 @@ Trust pow_range(float exponent) {
   return {polynomial ? -reach : 1 / reach, reach, 1 / reach};
 }
 
+// Without FMA its absolute error is 6e-6, which is too much near 1.
+Trust log_range() {
+  if (std::string(isa_name()) == "sse2") return {FLT_MIN, FLT_MAX, 4, 0.25F};
+  return {FLT_MIN, FLT_MAX};
+}
+
 // oneDNN rounds alpha * x + beta before it compares, which moves the kinks by an ulp.
 Trust away_from_kinks(float alpha, float beta) {
   const float margin = 1e-6F * (1 + std::abs(beta));
@@ -81,7 +88,7 @@ std::optional<Recipe> forward_recipe(const Operation& op, float p, float q) {
   if (name == "sigmoid") return eltwise(Algorithm::eltwise_logistic, kModerate);
   if (name == "tanh") return eltwise(Algorithm::eltwise_tanh, kModerate);
   if (name == "exp") return eltwise(Algorithm::eltwise_exp, kModerate);
-  if (name == "log") return eltwise(Algorithm::eltwise_log, Trust{FLT_MIN, FLT_MAX, 0});
+  if (name == "log") return eltwise(Algorithm::eltwise_log, log_range());
   if (name == "hardswish") return eltwise(Algorithm::eltwise_hardswish, kFinite, 1.0F / 6, 0.5F);
   if (name == "hardsigmoid") return eltwise(Algorithm::eltwise_hardsigmoid, kFinite, p, q);
   if (name == "abs") return eltwise(Algorithm::eltwise_abs, kAnything);

@@ -18,7 +18,7 @@ constexpr DType kCompute = sizeof(Real) == 4 ? DType::kFloat32 : DType::kFloat64
 // build small and lets one call mix dtypes.
 DNNACT_FN Vec read(const Port& port, int64_t index) {
   const char* from = port.data + index * port.step;
-  prefetch_ahead<sizeof(Vec)>(from);
+  prefetch<sizeof(Vec)>(from + port.ahead);
 #if DNNACT_LANE_BITS == 32
   if (port.dtype != kCompute) {
     return port.dtype == DType::kFloat16 ? Vec::read<Halves, from_float16>(from)

@@ -76,12 +76,10 @@ DNNACT_FN void store(void* to, Value value) {
   __builtin_memcpy(to, &value, sizeof value);
 }
 
-// The hardware prefetcher stops at each 4 KiB page. This gains 5 to 20% on arrays beyond the cache.
 template <int64_t kBytes>
-DNNACT_FN void prefetch_ahead(const char* from) {
-  constexpr int64_t kDistance = 2048;
-  __builtin_prefetch(from + kDistance);
-  if constexpr (kBytes > 64) prefetch_ahead<kBytes - 64>(from + 64);
+DNNACT_FN void prefetch(const char* from) {
+  __builtin_prefetch(from);
+  if constexpr (kBytes > 64) prefetch<kBytes - 64>(from + 64);
 }
 
 #if defined(__x86_64__)
@@ -89,7 +87,7 @@ DNNACT_FN void prefetch_ahead(const char* from) {
 // These two return x when either argument is NaN.
 DNNACT_FN Reg larger(Reg x, Reg bound) { return DNNACT_X86(max)(bound, x); }
 DNNACT_FN Reg smaller(Reg x, Reg bound) { return DNNACT_X86(min)(bound, x); }
-DNNACT_FN Reg square_root(Reg x) { return DNNACT_X86(sqrt)(x); }
+DNNACT_FN Reg root_of(Reg x) { return DNNACT_X86(sqrt)(x); }
 DNNACT_FN void stream(void* to, Reg value) { DNNACT_X86(stream)(static_cast<Real*>(to), value); }
 
 #if defined(__AVX2__)
@@ -122,7 +120,7 @@ DNNACT_FN Reg round_to_even(Reg x) {
 constexpr bool kHasFma = true;
 DNNACT_FN Reg larger(Reg x, Reg bound) { return DNNACT_NEON(vmaxq)(x, bound); }
 DNNACT_FN Reg smaller(Reg x, Reg bound) { return DNNACT_NEON(vminq)(x, bound); }
-DNNACT_FN Reg square_root(Reg x) { return DNNACT_NEON(vsqrtq)(x); }
+DNNACT_FN Reg root_of(Reg x) { return DNNACT_NEON(vsqrtq)(x); }
 DNNACT_FN void stream(void* to, Reg value) { store(to, value); }
 DNNACT_FN Reg multiply_add(Reg a, Reg b, Reg c) { return DNNACT_NEON(vfmaq)(c, a, b); }
 DNNACT_FN Reg round_to_even(Reg x) { return DNNACT_NEON(vrndnq)(x); }

@@ -40,7 +40,7 @@ struct Terms {
     if constexpr (sizeof(Value) == sizeof(Reg)) {
       return kWiden(load<Stored>(from));
     } else {
-      prefetch_ahead<kRegisters * kBytes>(from);
+      prefetch<kRegisters * kBytes>(from + kUsualAhead);
       return Vec::read<Stored, kWiden>(from);
     }
   }
@@ -123,7 +123,7 @@ void fold_rows(const char* from, char* to, int64_t rows, int64_t terms) {
   const Flags inside = lanes_below(static_cast<Integer>(terms - whole * kLanes), EachLane{});
   const auto row = [&](int64_t index) __attribute__((always_inline)) {
     const char* start = from + index * terms * Source::kItemBytes;
-    if constexpr (kWhole != kMany) prefetch_ahead<(kWhole + 1) * Source::kBytes>(start);
+    if constexpr (kWhole != kMany) prefetch<(kWhole + 1) * Source::kBytes>(start + kUsualAhead);
     const int64_t end = (kWhole == kMany ? whole : kWhole) * Source::kBytes;
     const Reg last = (Reg)((Flags)Source::template read<Reg>(start + end) & inside);
     if constexpr (kWhole == 0) return last;

@@ -66,7 +66,7 @@ struct VecOf {
   friend DNNACT_FN V at_least(V x, V low) { return V(larger(x.r[I], low.r[I])...); }
   friend DNNACT_FN V at_most(V x, V high) { return V(smaller(x.r[I], high.r[I])...); }
   friend DNNACT_FN Mask is_positive(V x) { return {{((Flags)x.r[I] > 0)...}}; }
-  friend DNNACT_FN V root(V x) { return V(square_root(x.r[I])...); }
+  friend DNNACT_FN V root(V x) { return V(root_of(x.r[I])...); }
   friend DNNACT_FN V nearest_integer(V x) { return V(round_to_even(x.r[I])...); }
 
   friend DNNACT_FN V bits_and(V a, V b) { return V((Reg)((Bits)a.r[I] & (Bits)b.r[I])...); }

@@ -1,0 +1,185 @@
+"""Threads, forks and exits."""
+
+import ctypes
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import dnnact
+from tests.conftest import HAS_ONEDNN, needs_onednn, run_python
+from tests.rules import assert_same_bits, normal
+
+CPU_BACKENDS = ["simd", "onednn"] if HAS_ONEDNN else ["simd"]
+needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one CPU")
+COUNT_THREADS = "threads = lambda: len(__import__('os').listdir('/proc/self/task'))"
+
+
+def test_sixteen_threads_on_a_cache_of_one():
+    dnnact.configure(cache_size=1, pool_bytes="1MiB")
+    cases = [
+        (normal(n, seed=n), alpha, b)
+        for n in (5, 9000, 70_001)
+        for alpha in (1, 2)
+        for b in CPU_BACKENDS
+    ]
+    expected = [
+        (dnnact.elu(x, a, backend=b), dnnact.elu_backward(x, x, a, backend=b)) for x, a, b in cases
+    ]
+
+    def work(seed):
+        for index in np.random.default_rng(seed).integers(len(cases), size=100):
+            x, alpha, backend = cases[index]
+            own = x.copy()
+            assert np.array_equal(
+                dnnact.elu(own, alpha, out=own, backend=backend), expected[index][0]
+            )
+            y = dnnact.forward("elu", x, alpha, backend=backend)
+            dnnact.cache_clear() if index == 0 else dnnact.cache_report()
+            assert np.array_equal(dnnact.backward(y, x), expected[index][1])
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(work, range(16)))
+    assert dnnact.cache_info().currsize <= 1
+
+
+def test_each_concurrent_call_counts_once():
+    x, cache = normal(20_000), dnnact.Cache(3)
+
+    def work(seed):
+        with cache:
+            for i in range(200):
+                dnnact.gelu(x[(seed + i) % 5 :])
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
+    assert sum(cache.info()[:2]) == 1600
+
+
+def test_the_gil_is_released():
+    x, ran, go = normal(2_000_000), [], threading.Event()
+    other = threading.Thread(target=lambda: ran.append(go.wait()))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)  # so the other thread runs only if the GIL is given up
+    try:
+        dnnact.gelu(x)
+        other.start()
+        go.set()
+        for _ in range(2000):
+            if ran or dnnact.gelu(x) is None:
+                break
+        assert ran
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
+
+
+@pytest.mark.parametrize("backend", CPU_BACKENDS)
+def test_values_do_not_depend_on_the_thread_count(backend):
+    x = normal(300_007) * 5
+    dnnact.configure(num_threads=1)
+    expected = dnnact.mish(x, backend=backend)
+    for threads in (2, 3, 8):
+        dnnact.configure(num_threads=threads)
+        assert_same_bits(dnnact.mish(x, backend=backend), expected)
+
+
+@needs_two_cpus
+@pytest.mark.parametrize("backend", CPU_BACKENDS)
+@pytest.mark.parametrize(
+    ("before", "after", "workers"),
+    [
+        ("", "dnnact.configure(num_threads=2)", 1),
+        ("", "dnnact.configure(num_threads=1)", 0),
+        ("os.environ['OMP_NUM_THREADS'] = '1'", "", 0),
+        ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", "", 0),
+        ("", "import threadpoolctl; threadpoolctl.threadpool_limits(1)", 0),
+    ],
+)
+def test_the_thread_budget(backend, before, after, workers):
+    done = run_python(f"""
+        import os; {COUNT_THREADS}
+        {before}
+        import numpy as np, dnnact
+        {after}
+        start = threads()
+        dnnact.gelu(np.ones(1_000_000, np.float32), backend="{backend}")
+        print(threads() - start)
+    """)
+    assert int(done.stdout) == workers
+
+
+@needs_onednn
+@pytest.mark.parametrize("first", ["torch", "dnnact"])
+def test_torchs_setting_stays_as_it_was(first):
+    done = run_python(f"""
+        import {first}, dnnact, torch
+        torch.set_num_threads(3)
+        for n in (64, 1_000_000):
+            x = torch.ones(n)
+            dnnact.prelu_backward(x, x, x[:1], backend="onednn")
+        print(torch.get_num_threads(), torch.nn.functional.gelu(x).allclose(dnnact.gelu(x, backend="onednn")))
+    """)
+    assert done.stdout == "3 True\n"
+
+
+@pytest.mark.parametrize("backend", CPU_BACKENDS)
+def test_the_callers_rounding_mode_is_neither_used_nor_changed(backend):
+    libm, x = ctypes.CDLL("libm.so.6"), normal(100_000)
+    expected = dnnact.gelu(x, backend=backend)
+    toward_zero = 0xC00 if os.uname().machine == "x86_64" else 0xC00000
+    assert libm.fesetround(toward_zero) == 0
+    try:
+        got = dnnact.gelu(x, backend=backend)
+        third = np.float32(1) / np.float32(3)
+    finally:
+        libm.fesetround(0)
+    assert third < np.float32(1) / np.float32(3) and np.float32(1e-38) / np.float32(4) > 0
+    assert_same_bits(got, expected)
+
+
+def test_forks_under_load():
+    done = run_python(f"""
+        import itertools, os, signal, threading, warnings
+        import numpy as np, dnnact
+        warnings.simplefilter("ignore", DeprecationWarning)
+        backends, x = {CPU_BACKENDS}, np.full(200_000, -1, np.float32)
+        def load():
+            for i in itertools.count(1):
+                y = dnnact.forward("leaky_relu", x[i % 99 :], i, backend=backends[i % len(backends)])
+                dnnact.backward(y, y)
+        for _ in range(3):
+            threading.Thread(target=load, daemon=True).start()
+        statuses = set()
+        for i in range(60):
+            dnnact.gelu(x)
+            pid = os.fork()
+            if pid == 0:
+                signal.alarm(60)
+                results = [dnnact.leaky_relu(x, -i - 0.5, backend=name) for name in backends]
+                dnnact.configure(cache_size=1)
+                os._exit(0 if all((y == i + 0.5).all() for y in results) else 1)
+            statuses.add(os.waitpid(pid, 0)[1])
+        print(statuses)
+    """)
+    assert done.stdout == "{0}\n"
+
+
+@pytest.mark.parametrize("attempt", range(4))
+def test_exit_while_threads_compute(attempt):
+    done = run_python(f"""
+        import itertools, threading, time
+        import numpy as np, dnnact
+        def load(n, backend):
+            x = np.ones(n, np.float32)
+            for i in itertools.count():
+                dnnact.backward(dnnact.forward("elu", x, 1 + i % 3000, backend=backend), x)
+                dnnact.add([1.0], 2)
+        for n, backend in itertools.product((10, 20_000, 3_000_000), {CPU_BACKENDS}):
+            threading.Thread(target=load, args=(n, backend), daemon=True).start()
+        time.sleep(0.05 * {attempt + 1})
+    """)
+    assert done.stderr == ""
