@@ -4,27 +4,16 @@ import functools
 
 import numpy as np
 
+import dnnact
 from bench.rows import Row
 
 
 def _dnnact(row: Row, backend="auto", **settings):
-    import dnnact
-
     dnnact.configure(**{"cache_size": 1024, "pool_bytes": "512MiB", **settings})
     dnnact.cache_clear()
     inputs, incoming = row.data()
-    arguments = [*inputs, row.activation] if row.activation else inputs
-    keywords = dict(row.params)
-    keywords |= {} if backend == "auto" else {"backend": backend}
-    keywords |= {} if row.axis is None else {"axis": row.axis}
-    keywords |= {"from_output": True} if row.from_output else {}
-    keywords |= {"needs": row.needs} if row.backward and len(inputs) == 2 else {}
-    if row.backward:
-        call = functools.partial(
-            getattr(dnnact, row.op + "_backward"), incoming, *arguments, **keywords
-        )
-    else:
-        call = functools.partial(getattr(dnnact, row.op), *arguments, **keywords)
+    keywords = {} if backend == "auto" else {"backend": backend}
+    call = row.in_dnnact(*[incoming] * row.backward, *inputs, **keywords)
     try:
         results = call()
     except dnnact.UnsupportedError:

@@ -1,11 +1,13 @@
 """What is measured. A row is one pass of one operation on given shapes."""
 
+import functools
 import itertools
 from dataclasses import dataclass, field
 
 import ml_dtypes
 import numpy as np
 
+import dnnact
 from tests import reference, rules
 
 SCOREBOARD = ("small", "activation", "broadcast", "fused")
@@ -81,6 +83,15 @@ class Row:
         if self.from_output:
             inputs = [reference.activation(self.op, inputs[0])[0].astype(self.numpy_dtype)]
         return inputs, make(self.result_shape) if self.backward else None
+
+    def in_dnnact(self, *arrays, **keywords) -> functools.partial:
+        """The public call, on the incoming gradient if there is one and the inputs."""
+        keywords |= self.params
+        keywords |= {} if self.axis is None else {"axis": self.axis}
+        keywords |= {"from_output": True} if self.from_output else {}
+        keywords |= {"needs": self.needs} if self.backward and len(self.shapes) == 2 else {}
+        function = getattr(dnnact, self.op + "_backward" * self.backward)
+        return functools.partial(function, *arrays, *filter(None, [self.activation]), **keywords)
 
     def check(self, inputs, incoming, results) -> None:
         """Against float64, before anything is timed."""

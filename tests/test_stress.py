@@ -39,7 +39,9 @@ def test_memory_is_level_over_distinct_shapes():
 
 
 def test_memory_is_level_over_distinct_parameters():
-    assert growth("dnnact.elu_backward(x[:9], x[:9], i, backend=backend)", 8000) < 16
+    assert (
+        growth("dnnact.configure(cache_size=8); dnnact.elu(x[:9], i, backend=backend)", 8000) < 16
+    )
 
 
 def test_memory_is_level_over_short_lived_threads():

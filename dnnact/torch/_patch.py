@@ -25,6 +25,7 @@ class _Swap(NamedTuple):
     attributes: dict[str, Any]
 
 
+_ABSENT = object()
 _FROM_TORCH = {
     getattr(nn, name): _Swap(getattr(_modules, name), {})
     for name in _modules.__all__
@@ -49,7 +50,9 @@ def _find_swap(module: nn.Module) -> _Swap | None:
     if "forward" in vars(module):  # something else has already wrapped it
         return None
     if kind.__module__ == "transformers.activations":
-        return _FROM_TRANSFORMERS.get(kind.__name__)
+        swap = _FROM_TRANSFORMERS.get(kind.__name__)
+        # `act` may be a method of the old class, which a pickle could not find again.
+        return swap and _Swap(swap.twin, {**swap.attributes, "act": None})
     if isinstance(module, nn.Softplus) and module.threshold < 17:
         return None
     if _gated_mlp.is_gated_mlp(kind):
@@ -65,15 +68,17 @@ class PatchHandle:
 
     def __init__(self) -> None:
         self.replaced: list[str] = []
-        self._originals: list[tuple[nn.Module, type[nn.Module], list[str]]] = []
+        self._originals: list[tuple[nn.Module, type[nn.Module], dict[str, Any]]] = []
 
     def undo(self) -> None:
         """Put the original classes back. A second call does nothing."""
         while self._originals:
-            module, original, added = self._originals.pop()
+            module, original, displaced = self._originals.pop()
             module.__class__ = original
-            for name in added:
-                vars(module).pop(name, None)
+            for name, value in displaced.items():
+                vars(module)[name] = value
+                if value is _ABSENT:
+                    del vars(module)[name]
 
     def __repr__(self) -> str:
         return f"<dnnact patch of {len(self._originals)} modules>"
@@ -88,8 +93,8 @@ def patch(model: nn.Module) -> PatchHandle:
         swap = _find_swap(module)
         if swap is None:
             continue
-        added = [key for key in swap.attributes if key not in vars(module)]
-        handle._originals.append((module, type(module), added))
+        displaced = {key: vars(module).get(key, _ABSENT) for key in swap.attributes}
+        handle._originals.append((module, type(module), displaced))
         handle.replaced.append(name)
         module.__class__ = swap.twin
         vars(module).update(swap.attributes)

@@ -202,8 +202,9 @@ struct Kernels {
 
 }  // namespace dnnact::cuda
 
-#define DNNACT_KERNEL(name, body)                                           \
-  extern "C" __global__ void __launch_bounds__(dnnact::cuda::kBlockThreads) \
-      name(const __grid_constant__ dnnact::cuda::Arguments args) {          \
-    body(args);                                                             \
+// Without a least number of blocks, ptxas spills a few registers to reach a higher occupancy.
+#define DNNACT_KERNEL(name, body)                                              \
+  extern "C" __global__ void __launch_bounds__(dnnact::cuda::kBlockThreads, 2) \
+      name(const __grid_constant__ dnnact::cuda::Arguments args) {             \
+    body(args);                                                                \
   }

@@ -5,7 +5,7 @@
 #define __global__
 #define __forceinline__ inline
 #define __grid_constant__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 // Blocks run one after another, so one copy serves each in turn.
 #define __shared__ static
 

@@ -62,14 +62,15 @@ Primitives::Primitives(const Operation& op, const Reals& reals, Pass pass,
     : recipe_(find_recipe(op, reals, pass)),
       formula_(kernels_for(kFloat).formulas[op.id][static_cast<int>(pass)]),
       checks_(recipe_.trust[kIncoming] || recipe_.trust[kInX] || recipe_.trust[kInY]),
+      first_length_(checks_ || forward != nullptr ? kFirstCachedLength : 0),
       arguments_(arguments_of(recipe_.family, pass)) {
   const SingleThreaded one_thread;  // PReLU's backward fixes its thread count now
-  for (int length = 0; length < kLengthCount; ++length) {
+  for (int length = first_length_; length < kLengthCount; ++length) {
     descriptors_[length] = describe(length, forward);
     primitives_[length] = dnnl::primitive(descriptors_[length]);
     scratchpad_bytes_[length] = descriptors_[length].scratchpad_desc().get_size();
   }
-  implementation_ = descriptors_[0].impl_info_str();
+  implementation_ = descriptors_.back().impl_info_str();
 }
 
 dnnl::primitive_desc Primitives::describe(int length, const Primitives* forward) const {
@@ -105,13 +106,13 @@ bool Primitives::runs_in_place(const Tile& tile) const {
   for (int slot = 0; slot < kSlotCount; ++slot) {
     if (arguments_[slot] != 0 && !is_plain(tile.ports[slot])) return false;
   }
-  return !checks_;
+  return true;
 }
 
 void Primitives::run(const Tile& tile) const {
   const SingleThreaded one_thread;
   Tile piece = tile;
-  int length = runs_in_place(tile) ? 0 : kFirstCachedLength;
+  int length = runs_in_place(tile) ? first_length_ : kFirstCachedLength;
   for (int64_t left = tile.count; left > 0; left -= piece.count) {
     while (kLengths[length] > left && length + 1 < kLengthCount) ++length;
     piece.count = std::min(left, kLengths[length]);

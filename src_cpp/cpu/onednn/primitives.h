@@ -10,7 +10,7 @@
 
 namespace dnnact::cpu::onednn {
 
-constexpr int64_t kLengths[] = {131072, 32768, 16384, 4096, 1024, 256, kLongestBlock};
+constexpr int64_t kLengths[] = {131072, 16384, 4096, 1024, 256, kLongestBlock};
 // A piece that is staged or checked must stay in the L2 cache.
 constexpr int kFirstCachedLength = 1;
 constexpr int kLengthCount = std::size(kLengths);
@@ -33,6 +33,7 @@ class Primitives : public TileEngine {
   const Recipe recipe_;
   const Kernel formula_;
   const bool checks_;
+  const int first_length_;                 // only an unchecked forward pass gains from the longest
   std::array<int, kSlotCount> arguments_;  // oneDNN's id for each slot, or 0
   std::array<dnnl::primitive_desc, kLengthCount> descriptors_;
   std::array<dnnl::primitive, kLengthCount> primitives_;

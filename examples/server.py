@@ -1,0 +1,93 @@
+"""Sentence embeddings from MiniLM, patched with dnnact and warmed up before the workers fork.
+
+    gunicorn -c examples/gunicorn.conf.py
+    curl 127.0.0.1:8000/embed --json '{"texts": ["a first sentence", "another"]}'
+
+`python -m examples.server` rewrites the warm-up manifest.
+"""
+
+import os
+import threading
+from pathlib import Path
+from typing import Annotated
+
+import torch
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
+from pydantic import BaseModel, Field, ValidationError
+from transformers import AutoModel, AutoTokenizer
+
+import dnnact
+import dnnact.torch
+from dnnact.prometheus import CacheCollector
+
+MODEL = os.environ.get("EMBEDDING_MODEL", "sentence-transformers/all-MiniLM-L6-v2")
+MANIFEST = Path(__file__).with_name("server.manifest.json")
+MOST_BODY_BYTES = 64 * 1024
+MOST_TEXTS = 8
+MOST_TOKENS = 256
+# Padding to a few lengths lets the manifest list every shape.
+TOKEN_STEP = 32
+
+tokenizer = AutoTokenizer.from_pretrained(MODEL)
+tokenizer_lock = threading.Lock()  # setting its padding is not thread-safe
+model = AutoModel.from_pretrained(MODEL).eval()
+dnnact.torch.patch(model)
+cache = dnnact.Cache()
+REGISTRY.register(CacheCollector({"minilm": cache}))
+app = FastAPI()
+
+
+class Texts(BaseModel):
+    texts: list[Annotated[str, Field(max_length=4096)]] = Field(min_length=1, max_length=MOST_TEXTS)
+
+
+def embed(texts: list[str]) -> list[list[float]]:
+    with tokenizer_lock:
+        batch = tokenizer(
+            texts,
+            padding=True,
+            pad_to_multiple_of=TOKEN_STEP,
+            truncation=True,
+            max_length=MOST_TOKENS,
+            return_tensors="pt",
+        )
+    with cache, torch.inference_mode():
+        states = model(**batch).last_hidden_state * batch["attention_mask"].unsqueeze(-1)
+        return torch.nn.functional.normalize(states.sum(dim=1)).tolist()
+
+
+@app.post("/embed")
+async def embeddings(request: Request) -> dict[str, list[list[float]]]:
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MOST_BODY_BYTES:
+            raise HTTPException(413, f"the body exceeds {MOST_BODY_BYTES} bytes")
+    try:
+        texts = Texts.model_validate_json(body).texts
+    except ValidationError as error:
+        raise HTTPException(422, [f"{e['loc']}: {e['msg']}" for e in error.errors()]) from None
+    return {"embeddings": await run_in_threadpool(embed, texts)}
+
+
+@app.get("/metrics")
+def metrics() -> PlainTextResponse:
+    return PlainTextResponse(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+
+
+@app.get("/cache")
+def report() -> PlainTextResponse:
+    return PlainTextResponse(f"worker {os.getpid()}\n{cache.report()}\n")
+
+
+with cache:
+    if __name__ == "__main__":
+        for count in range(1, MOST_TEXTS + 1):
+            for tokens in range(TOKEN_STEP, MOST_TOKENS + 1, TOKEN_STEP):
+                embed(["word " * (tokens - 2)] * count)
+        dnnact.save_manifest(MANIFEST)
+    else:
+        dnnact.warm_up(MANIFEST)

@@ -1,0 +1,188 @@
+"""How the CUDA backend treats its host: streams, contexts, memory and failures. Emulated."""
+
+import ctypes
+import os
+import sys
+
+import numpy as np
+import pytest
+from cuda.bindings import driver
+
+import dnnact
+from dnnact.cuda import _device
+from tests.conftest import run_python
+from tests.emulation import cupy
+from tests.reference import as_float64
+from tests.rules import assert_same_bits, assert_sum, normal
+
+Result = driver.CUresult
+
+
+@pytest.fixture
+def gpu(emulated_gpu, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    vars(cupy.state).update(device=0, streams={}, made=[], exports=[])
+    yield emulated_gpu
+    for allocation in cupy.state.made:
+        allocation.check_guards()
+    assert all(export.deleted == 1 for export in cupy.state.exports)
+
+
+def test_device_arrays_use_the_callers_stream_device_and_allocator(gpu):
+    cupy.state.streams = {0: 0xA0, 1: 0xB0}
+    host = normal((9000, 8))
+    with cupy.Device(1):
+        x = cupy.asarray(host)
+    dx, dy = dnnact.mul_backward(x, x, x[0])
+    assert type(dx) is cupy.ndarray and dx.device.id == dy.device.id == 1
+    assert_same_bits(dx.values, host * host[0])
+    assert_sum(dy.values, as_float64(host * host))
+    assert [(launch.kernel, launch.stream, launch.device) for launch in gpu.launches] == [
+        ("sum_4", 0xB0, 1),
+        ("combine_y", 0xB0, 1),
+    ]
+    assert {stream for export in cupy.state.exports for stream in export.streams} == {0xB0}
+    assert len(cupy.state.made) == 4  # the input, two gradients and the partial sums
+    assert not [call for call in gpu.calls if "Synchronize" in call or "Mem" in call]
+    (entry,) = dnnact.cache_entries()
+    assert (entry.backend, entry.implementation) == ("cuda", "nvrtc:sm_90")
+
+
+def test_the_default_stream_is_never_passed_as_zero(gpu):
+    dnnact.mul(cupy.asarray(normal(5)), 2.5)
+    assert cupy.state.exports[0].streams == [1] and gpu.launches[0].stream == 1
+
+
+def test_no_shape_recompiles_and_each_gets_its_form(gpu):
+    x = cupy.asarray(normal((600, 64, 12), np.float16))
+    dnnact.mul_backward(x, x, x)
+    compiled = len(gpu.compiled)
+    for dz, other, kernels in [
+        (x[0, 0, :11], x[0, 0, :11], ["flat"]),
+        (x[0, 0, 1:], x[0, 0, 1:], ["map_1"]),
+        (x[::2, :2], x[::2, :2], ["map_8"]),
+        (x[:9], x[:9, :, :1], ["sum_4"]),
+        (x[:9], x[0], ["sum_8"]),
+        (x, x[:1, :1, :1], ["sum_8", "combine_y"]),
+    ]:
+        gpu.launches.clear()
+        assert_sum(dnnact.mul_backward(dz, dz, other)[1].values, as_float64(dz.values) ** 2)
+        assert [launch.kernel for launch in gpu.launches] == kernels
+    assert len(gpu.compiled) == compiled
+
+
+def test_short_rows_share_a_block(gpu):
+    x = cupy.asarray(normal((6400, 12)))
+    dnnact.sum_to_shape(x, (6400, 1))
+    assert gpu.launches[0].grid == (100, 1)
+
+
+def test_layout_overlap_and_empty_operands_on_the_device(gpu):
+    host = normal((4, 5, 6))
+    x = cupy.asarray(host)
+    assert dnnact.abs(x.transpose((1, 2, 0))).values.strides == host.transpose(1, 2, 0).strides
+    assert dnnact.add_backward(x[:0], x[:0], x[0])[1].values.tolist() == np.zeros((5, 6)).tolist()
+    dnnact.abs(x[:-1], out=x[1:])
+    assert_same_bits(x.values[1:], np.abs(host[:-1]))
+
+
+def test_modules_are_evicted_unless_a_graph_captured_them(gpu, monkeypatch):
+    monkeypatch.setattr(_device, "_MODULES_PER_DEVICE", 1)
+    cupy.state.streams, gpu.capturing = {0: 0xA0}, {0xA0}
+    x = cupy.asarray(normal(4))
+    dnnact.relu(x)
+    gpu.capturing.clear()
+    dnnact.abs(x)
+    assert "cuModuleUnload" not in gpu.calls
+    dnnact.square(x)
+    assert gpu.calls.count("cuModuleUnload") == 1
+
+
+def test_refusals(gpu):
+    x = cupy.asarray(normal(4))
+    with cupy.Device(1):
+        elsewhere = cupy.asarray(normal(4))
+    with pytest.raises(
+        ValueError, match="y is a cupy array on cuda:1, but x is a cupy array on cuda:0"
+    ):
+        dnnact.add(x, elsewhere)
+    with pytest.raises(TypeError, match="y is a numpy array"):
+        dnnact.add(x, normal(4))
+    with pytest.raises(
+        dnnact.UnsupportedError, match="runs on the CPU, but the arrays are on cuda:0"
+    ):
+        dnnact.relu(x, backend="simd")
+    assert not gpu.launches
+
+
+@pytest.mark.parametrize(
+    ("function", "code", "error", "words"),
+    [
+        ("cuInit", Result.CUDA_ERROR_NO_DEVICE, dnnact.UnsupportedError, "sees no CUDA device"),
+        (
+            "cuModuleLoadData",
+            Result.CUDA_ERROR_INVALID_IMAGE,
+            dnnact.UnsupportedError,
+            "INVALID_IMAGE",
+        ),
+        ("cuMemAlloc", Result.CUDA_ERROR_OUT_OF_MEMORY, MemoryError, "cuMemAlloc failed"),
+        ("cuMemcpyHtoD", Result.CUDA_ERROR_UNKNOWN, dnnact.UnsupportedError, "cuMemcpyHtoD failed"),
+        (
+            "cuLaunchKernel",
+            Result.CUDA_ERROR_LAUNCH_FAILED,
+            dnnact.UnsupportedError,
+            "LAUNCH_FAILED",
+        ),
+    ],
+)
+def test_a_failed_driver_call_is_named_and_leaks_nothing(gpu, function, code, error, words):
+    gpu.failures[function] = code
+    x = -np.ones(3, np.float32)
+    with pytest.raises(error, match=f"^relu: .*{words}"):
+        dnnact.relu(x, out=x, backend="cuda")
+    assert (x == -1).all()
+
+
+def test_use_after_a_fork(gpu, monkeypatch):
+    dnnact.relu(normal(3), backend="cuda")
+    child = os.getpid() + 1
+    with monkeypatch.context() as forked:
+        forked.setattr("os.getpid", lambda: child)
+        with pytest.raises(dnnact.UnsupportedError, match="after a fork"):
+            dnnact.relu(normal(3), backend="cuda")
+        assert "cuda" not in dnnact.available_backends()
+
+
+def has_driver():
+    try:
+        return bool(ctypes.CDLL("libcuda.so.1"))
+    except OSError:
+        return False
+
+
+@pytest.mark.skipif(has_driver(), reason="this machine has a driver")
+def test_a_missing_driver_is_named():
+    done = run_python("import dnnact; dnnact.relu([1.0], backend='cuda')", check=False)
+    assert "dnnact.UnsupportedError: relu: no NVIDIA driver" in done.stderr
+
+
+@pytest.mark.skipif(has_driver(), reason="a real driver would act on these calls")
+def test_the_real_bindings_accept_our_arguments(gpu, monkeypatch):
+    """They convert their arguments before they look for the driver, so a wrong one raises first."""
+    checked = set()
+    handles = {"cuLaunchKernel": driver.CUfunction, "cuModuleGetFunction": driver.CUmodule}
+
+    def checking(name, emulated):
+        def call(*arguments):
+            first = [handles[name](1)] if name in handles else arguments[:1]
+            with pytest.raises(RuntimeError, match=r"libcuda|not found|\"cuda\""):
+                getattr(driver, name)(*first, *arguments[1:])
+            checked.add(name)
+            return emulated(*arguments)
+
+        return call
+
+    for name in [name for name in dir(gpu) if name.startswith("cu") and name != "cuModuleUnload"]:
+        monkeypatch.setattr(gpu, name, checking(name, getattr(gpu, name)))
+    assert dnnact.relu([-1.0, 2.0], backend="cuda").tolist() == [0, 2]
+    assert {"cuLaunchKernel", "cuMemcpyHtoD", "cuMemcpyDtoH", "cuModuleLoadData"} <= checked
