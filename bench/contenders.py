@@ -105,7 +105,8 @@ def _onnx_model(row: Row):
     """The forward pass as a graph, with its inputs; None where ONNX has no plain form of it."""
     from onnx import helper
 
-    names = "Relu Elu Celu Selu Sigmoid Tanh Gelu Mish Softplus Softsign HardSwish LeakyRelu Abs Sqrt Reciprocal Exp Log Round Add Mul Div PRelu"
+    names = "Relu Elu Celu Selu Sigmoid Tanh Gelu Mish Softplus Softsign HardSwish LeakyRelu"
+    names += " Abs Sqrt Reciprocal Exp Log Round Add Mul Div PRelu"
     known = {name.lower(): name for name in names.split()} | {"maximum": "Max"}
     own = (row.activation or row.op).replace("_", "")
     if (

@@ -1,4 +1,4 @@
-"""The CUDA backend beside PyTorch and a device copy, timed with CUDA events: `python -m bench.gpu`."""
+"""CUDA beside PyTorch and a device copy, timed with CUDA events: `python -m bench.gpu`."""
 
 import statistics
 

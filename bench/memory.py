@@ -57,9 +57,8 @@ def main() -> None:
             subprocess.check_output([*command, name, case], text=True).strip()
             for name in ("dnnact", "torch")
         ]
-        print(
-            f"| {case} | {sum(4 * np.prod(shape) for shape in shapes) / 2**20:.1f} | {' | '.join(peaks)} |"
-        )
+        needed = sum(4 * np.prod(shape) for shape in shapes) / 2**20
+        print(f"| {case} | {needed:.1f} | {' | '.join(peaks)} |")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Each contender runs in a process of its own, which is stopped outside its turn: idle threads spin."""
+"""Each contender has its own process, stopped outside its turn because idle threads spin."""
 
 import multiprocessing
 import os

@@ -49,4 +49,5 @@ class CacheEntry(NamedTuple):
         return f"{self.dtype} {' '.join(map(str, self.shapes))}"
 
     def __str__(self) -> str:
-        return f"{self._call()} on {self._inputs()}: {self.backend}, {self.implementation} ({self.reason})"
+        route = f"{self.backend}, {self.implementation} ({self.reason})"
+        return f"{self._call()} on {self._inputs()}: {route}"

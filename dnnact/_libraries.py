@@ -22,7 +22,7 @@ class _Loan:
     def __init__(self, capsule: object) -> None:
         self._capsule = capsule
 
-    def __dlpack__(self, **_: object) -> object:
+    def __dlpack__(self, **_: object) -> Any:
         return self._capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -175,7 +175,9 @@ class _Jax(Library):
         return array if shape else array.copy()  # a 0-d constant may be shared
 
     def address(self, array: Array) -> int:
-        return int(array.unsafe_buffer_pointer())
+        return int(
+            array.block_until_ready().unsafe_buffer_pointer()
+        )  # its zero fill must end first
 
 
 class _Cupy(Library):
@@ -225,7 +227,8 @@ def library_of(value: object) -> Library | None:
 def as_numpy(value: object) -> Array:
     """Anything that is not another library's array, as NumPy's."""
     masked = sys.modules.get("numpy.ma")
-    if masked is not None and isinstance(value, masked.MaskedArray):
+    items = value if isinstance(value, list | tuple) else [value]
+    if masked is not None and any(isinstance(item, masked.MaskedArray) for item in items):
         raise TypeError("a masked array would lose its mask; pass its .filled(value)")
     if isinstance(value, np.ndarray | np.generic):
         return np.asanyarray(value)
@@ -236,6 +239,8 @@ def as_numpy(value: object) -> Array:
         )
     array = np.asarray(value)
     numeric = array.dtype.kind in "iuf" or array.dtype.name == "bfloat16"
+    if array.dtype.kind == "O":  # ints beyond 64 bits, or fractions
+        numeric = all(isinstance(item, numbers.Real) and abs(item) < 1e308 for item in array.flat)
     return array.astype(np.float64) if numeric else array
 
 

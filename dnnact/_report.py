@@ -12,7 +12,7 @@ _ENTRIES_SHOWN = 20
 # Fewer misses than this are start-up, whatever the hit rate.
 _MISSES_WORTH_ADVICE = 32
 _ADVICE = {
-    "shape": "Most misses are new shapes: pad to a few lengths, or build them ahead with warm_up().",
+    "shape": "Most misses are new shapes: pad to a few lengths, or build them with warm_up().",
     "params": "Most misses are new parameters: pass a value that keeps changing as an input of mul,"
     " add or prelu.",
     "layout": "Most misses are new memory orders: keep the inputs in one.",

@@ -5,6 +5,7 @@ import weakref
 from typing import Any, NamedTuple
 
 from dnnact import _core
+from dnnact._errors import describe
 from dnnact._libraries import as_numpy, detached, library_of
 from dnnact._operations import TRAITS, Call, bind, name_of
 from dnnact._types import Array, Backend, Needs, Op
@@ -100,6 +101,8 @@ def backward(
         needs = (True, True) if needs is None else needs
     elif needs is not None:
         raise TypeError(f"backward: needs is for two-input operations, and y came from {name}")
+    if all(x is None for x in inputs) and library_of(dy) is not library_of(y):
+        raise TypeError(f"backward: dy must be of y's library, got {describe(dy)}")
     if from_output and TRAITS[name]["has_from_output"]:
         inputs = (y,)
     return _core.backward(

@@ -1,4 +1,4 @@
-"""bias + GELU and its summed bias gradient over a Dask array: `python -m examples.dask_gradient`."""
+"""bias + GELU and its bias gradient over a Dask array: `python -m examples.dask_gradient`."""
 
 import dask
 import dask.array as da

@@ -88,7 +88,7 @@ ACTIVATIONS = {
     "leaky_relu": Activation(
         lambda x, negative_slope: np.where(x > 0, x, times(x, negative_slope)),
         lambda x, negative_slope: np.where(x > 0, 1, negative_slope),
-        _each("negative_slope", 0.01, 0.0, 2.0, -0.5),
+        _each("negative_slope", 0.01, 0.0, 2.0, -0.5, 3e38),
         piecewise_linear=True,
     ),
     "rrelu": Activation(
@@ -100,13 +100,13 @@ ACTIVATIONS = {
     "elu": Activation(
         lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)),
         lambda x, alpha: np.where(x > 0, 1, alpha * np.exp(x)),
-        _each("alpha", 1.0, 0.0, -1.5, 100.0),
+        _each("alpha", 1.0, 0.0, -1.5, 100.0, 1e36),
         keeps_tail=True,
     ),
     "celu": Activation(
         lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(_wide(x) / alpha)),
         lambda x, alpha: np.where(x > 0, 1, np.exp(_wide(x) / alpha)),
-        _each("alpha", 1.0, 0.3, 50.0, -0.7),
+        _each("alpha", 1.0, 0.3, 50.0, -0.7, 1e-39),
         keeps_tail=True,
     ),
     "selu": Activation(
@@ -118,7 +118,7 @@ ACTIVATIONS = {
     "silu": Activation(
         lambda x, beta: times(x, expit(times(beta, x))),
         _silu_slope,
-        _each("beta", 1.0, 1.702, 0.0, -2.0, 0.01),
+        _each("beta", 1.0, 1.702, 0.0, -2.0, 0.01, 1e-10),
         keeps_tail=True,
     ),
     "mish": Activation(
@@ -129,7 +129,7 @@ ACTIVATIONS = {
     "softplus": Activation(
         lambda x, beta: _softplus(beta * _wide(x)) / beta,
         lambda x, beta: expit(beta * x),
-        _each("beta", 1.0, 5.0, -2.0, 0.01),
+        _each("beta", 1.0, 5.0, -2.0, 0.01, 1e-10, 1e-38),
         keeps_tail=True,
     ),
     "sigmoid": Activation(expit, lambda x: expit(x) * expit(-x), keeps_tail=True),
@@ -142,6 +142,7 @@ ACTIVATIONS = {
             {"alpha": 1 / 6, "beta": 0.5},
             {"alpha": -0.25, "beta": 0.25},
             {"alpha": 0.0, "beta": 0.5},
+            {"alpha": 10.3, "beta": 100.5},
         ],
         piecewise_linear=True,
     ),
@@ -195,7 +196,14 @@ ACTIVATIONS = {
         lambda x, scale, shift: np.full_like(x, scale),
         [
             {"scale": a, "shift": b}
-            for a, b in [(1.0, 0.0), (-2.5, 0.3), (0.0, 2.0), (1000.1, -3000.3)]
+            for a, b in [
+                (1.0, 0.0),
+                (-2.5, 0.3),
+                (0.0, 2.0),
+                (1000.1, -3000.3),
+                (1e-38, 0.0),
+                (3e38, 1.0),
+            ]
         ],
         piecewise_linear=True,
     ),

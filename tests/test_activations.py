@@ -31,6 +31,7 @@ def hard_values(dtype):
     sizes = [
         np.exp2(random.uniform(info.minexp - info.nmant, info.maxexp - 1e-3, 12000)),
         *(random.uniform(0, top, 4000) for top in (2, 12, 110, 800)),
+        random.uniform(0, 1.5e12, 500),
         marks,
         np.nextafter(marks, dtype.type(np.inf)),
         np.nextafter(marks, dtype.type(0)),

@@ -69,7 +69,7 @@ def test_the_highest_rank():
     assert np.array_equal(dnnact.add(x, x.T[..., :1, :1]), x + x.T)
 
 
-@pytest.mark.parametrize("value", [-2, -2.0, [-2, 1], (-2.0, 1), [[np.float32(-2)]], []])
+@pytest.mark.parametrize("value", [-2, -2.0, [-2, 1], (-2.0, 1), [[np.float32(-2)]], [], [2**70]])
 def test_lists_and_numbers_become_float64(value):
     assert_same_bits(dnnact.abs(value), np.abs(np.asarray(value, np.float64)))
 
@@ -90,6 +90,7 @@ def test_numpy_scalars_and_subclasses_keep_their_dtype():
         (np.ones(2, np.longdouble), "x has dtype float128"),
         (["a"], "x has dtype <U1"),
         (np.ma.ones(2), r"x: a masked array would lose its mask; pass its \.filled"),
+        ([np.ma.ones(2)], "x: a masked array"),
         (None, "x: expected an array, a list or a number, got NoneType"),
         ("1.5", "x: expected an array, a list or a number, got str"),
     ],
@@ -196,6 +197,8 @@ def test_functions_are_plain_typed_documented_and_picklable(name):
 
 
 def test_nothing_else_is_public():
-    others = "Cache CacheEntry CacheInfo UnsupportedError available_backends backward cache_clear cache_entries cache_info cache_report configure explain forward save_manifest warm_up"
+    others = "Cache CacheEntry CacheInfo UnsupportedError available_backends backward"
+    others += " cache_clear cache_entries cache_info cache_report configure"
+    others += " explain forward save_manifest warm_up"
     public = {name.removesuffix("_backward") for name in dir(dnnact) if not name.startswith("_")}
     assert public - {"torch", "cuda", "prometheus"} == {*PUBLIC_NAMES, *others.split()}

@@ -113,6 +113,11 @@ def test_each_fused_activation(fusion, name, complete_backend):
             check_both_passes(fusion, x, y, complete_backend, name, **params)
 
 
+def test_a_fused_operation_keeps_subnormal_inputs(complete_backend):
+    gate, up = np.float32([3e38, np.inf]), np.float32([1e-38, 1e-40])
+    assert_same_bits(dnnact.gated_activation(gate, up, backend=complete_backend), gate * up)
+
+
 @pytest.mark.parametrize("name", ARITHMETIC)
 def test_special_values(name, backend):
     marks = np.float32([np.nan, np.inf, 3e38, 1e20, 2, 1, 1e-30, 1e-42, 0])

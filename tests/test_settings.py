@@ -120,9 +120,7 @@ def test_available_backends_are_those_that_work():
 
 
 def test_info_command():
-    done = run_python(
-        "import runpy, sys; sys.argv[1:] = ['info']; runpy.run_module('dnnact', run_name='__main__')"
-    )
+    done = run_python("import sys; sys.argv[1:] = ['info']; import dnnact.__main__")
     assert re.search(r"backends +auto.*\nisa +\w+", done.stdout)
 
 
@@ -174,6 +172,7 @@ def test_a_missing_extra_is_named(missing, use, extra):
 
 def test_import_loads_no_integration():
     done = run_python(
-        "import sys, dnnact; dnnact.relu([1]); print({'torch', 'jax', 'cuda', 'prometheus_client'} & {*sys.modules})"
+        "import sys, dnnact; dnnact.relu([1]); "
+        "print({'torch', 'jax', 'cuda', 'prometheus_client'} & {*sys.modules})"
     )
     assert done.stdout == "set()\n"

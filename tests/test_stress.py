@@ -45,7 +45,9 @@ def test_memory_is_level_over_distinct_parameters():
 
 
 def test_memory_is_level_over_short_lived_threads():
-    step = "t = threading.Thread(target=lambda: dnnact.gelu(x[::2], backend=backend)); t.start(); t.join()"
+    step = """thread = threading.Thread(target=lambda: dnnact.gelu(x[::2], backend=backend))
+            thread.start()
+            thread.join()"""
     assert growth(step, 2000) < 16
 
 

@@ -121,7 +121,8 @@ def test_torchs_setting_stays_as_it_was(first):
         for n in (64, 1_000_000):
             x = torch.ones(n)
             dnnact.prelu_backward(x, x, x[:1], backend="onednn")
-        print(torch.get_num_threads(), torch.nn.functional.gelu(x).allclose(dnnact.gelu(x, backend="onednn")))
+        agree = torch.nn.functional.gelu(x).allclose(dnnact.gelu(x, backend="onednn"))
+        print(torch.get_num_threads(), agree)
     """)
     assert done.stdout == "3 True\n"
 
@@ -149,7 +150,8 @@ def test_forks_under_load():
         backends, x = {CPU_BACKENDS}, np.full(200_000, -1, np.float32)
         def load():
             for i in itertools.count(1):
-                y = dnnact.forward("leaky_relu", x[i % 99 :], i, backend=backends[i % len(backends)])
+                backend = backends[i % len(backends)]
+                y = dnnact.forward("leaky_relu", x[i % 99 :], i, backend=backend)
                 dnnact.backward(y, y)
         for _ in range(3):
             threading.Thread(target=load, daemon=True).start()

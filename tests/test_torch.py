@@ -3,8 +3,10 @@
 import inspect
 import pickle
 
+import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
@@ -192,3 +194,31 @@ def test_functions_pickle_and_refuse_bad_calls():
     ):
         with pytest.raises(TypeError):
             call()
+
+
+def test_forward_mode_over_backward():
+    x, ones = torch.tensor([0.5, -1.0], requires_grad=True), torch.ones(2)
+    y = dt.mul(dt.sigmoid(x), x)
+    (expected,) = torch.autograd.grad(y, x, ones, retain_graph=True)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(ones, ones)
+        (gradient,) = torch.autograd.grad(y, x, dual)
+        torch.testing.assert_close(forward_ad.unpack_dual(gradient).tangent, expected)
+        assert forward_ad.unpack_dual(dnnact.square_backward(ones, dual)).tangent.tolist() == [2, 2]
+
+
+def test_autograd_accepts_and_refuses_what_plain_calls_do():
+    x = torch.ones(2, 3, requires_grad=True)
+    for call in (
+        lambda t: dnnact.mul(t, 1e50),
+        lambda t: dnnact.mul(t, 2**70),
+        lambda t: dnnact.sum_to_shape(t, np.int64(3)),
+        lambda t: dnnact.rrelu(-t, seed=np.uint64(2**63 + 1)),
+    ):
+        assert torch.equal(call(x), call(x.detach()))
+    with pytest.raises(ValueError, match="alpha must be a finite"):
+        torch.vmap(lambda t: dt.elu(t, np.nan))(x)
+    y = dnnact.forward("add", x.detach().t(), x.detach().t())
+    assert dnnact.backward(y, x.t().contiguous())[0].stride() == y.stride()
+    with pytest.raises(TypeError, match="dy must be of y's library"):
+        dnnact.backward(y, np.ones((3, 2)))

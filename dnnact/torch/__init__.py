@@ -20,4 +20,5 @@ globals().update(_FUNCTIONS)
 if _TYPE_CHECKING:
     from torch import Tensor as _Tensor
 
-    def __getattr__(name: str) -> _Callable[..., _Tensor]: ...
+    def __getattr__(name: str) -> _Callable[..., _Tensor]:
+        return _FUNCTIONS[name]

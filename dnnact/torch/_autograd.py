@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +13,7 @@ from dnnact._cache import Cache, selected_plans
 from dnnact._errors import describe
 from dnnact._libraries import detached
 from dnnact._operations import TRAITS
-from dnnact.torch import _composite
+from dnnact.torch import _composite, _layouts
 from dnnact.torch._operators import BACKWARD, FORWARD, LIBRARY, split
 
 # As in PyTorch, these keep their result, so their input may be changed afterwards.
@@ -21,18 +22,43 @@ _HALVES = (torch.float16, torch.bfloat16)
 
 
 def _placeholder(
-    like: Tensor, shape: Sequence[int], dtype: torch.dtype, strides: Sequence[int] | None
+    like: Tensor, shape: Sequence[int], dtype: torch.dtype, order: Sequence[int]
 ) -> Tensor:
     """Stands for an input that backward does not read. Its memory is never touched."""
-    if strides is None:
+    if list(order) == sorted(order):
         return like.new_empty((), dtype=dtype).expand(shape)
-    return like.new_empty_strided(shape, strides, dtype=dtype)
+    return torch.empty_permuted(shape, order, dtype=dtype, device=like.device)
+
+
+def _leaves(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Fresh aliases make each derivative a partial one, even if one tensor depends on another."""
+    return [x.view_as(x) if x.requires_grad else x.clone().requires_grad_() for x in tensors]
+
+
+def gradients(
+    name: str,
+    incoming: Tensor,
+    inputs: Sequence[Tensor],
+    params: Sequence[Any],
+    backend: str | None,
+    from_output: bool,
+    needs: Sequence[bool],
+    plans: _core.PlanCache,
+) -> list[Tensor | None]:
+    if _is_transformed():
+        with torch.enable_grad():
+            found = _composite.backward(name, incoming, _leaves(inputs), params, from_output)
+        return [g if needed else None for g, needed in zip(found, needs, strict=True)]
+    with Cache._around(plans):
+        return _spread(
+            BACKWARD[name](incoming, *inputs, *params, backend, from_output, needs), needs
+        )
 
 
 def _save(name: str, ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
     tensors, ctx.params = split(name, inputs)
     ctx.backend, ctx.plans = inputs[-1], selected_plans()
-    ctx.layouts = [(x.shape, x.dtype, None if x.is_contiguous() else x.stride()) for x in tensors]
+    ctx.layouts = [(x.shape, x.dtype, _layouts.axes_by_speed(x)) for x in tensors]
     reads = TRAITS[name]["read_by_backward"]
     kept = [x if read else None for x, read in zip(tensors, reads, strict=True)]
     ctx.save_for_backward(*([output] if name in _SAVES_RESULT else kept))
@@ -50,11 +76,10 @@ def _derivative(name: str, ctx: Any, incoming: Tensor) -> tuple[Tensor | None, .
     saved = zip(ctx.saved_tensors, ctx.layouts, strict=True)
     inputs = [_placeholder(incoming, *layout) if x is None else x for x, layout in saved]
     needs = list(ctx.needs_input_grad[: len(inputs)])
-    with Cache._around(ctx.plans):
-        found = BACKWARD[name](
-            incoming, *inputs, *ctx.params, ctx.backend, name in _SAVES_RESULT, needs
-        )
-    return *_spread(found, needs), *others
+    from_output = name in _SAVES_RESULT
+    return *gradients(
+        name, incoming, inputs, ctx.params, ctx.backend, from_output, needs, ctx.plans
+    ), *others
 
 
 def _save_backward(name: str, ctx: Any, inputs: Sequence[Any], output: object) -> None:
@@ -66,11 +91,7 @@ def _save_backward(name: str, ctx: Any, inputs: Sequence[Any], output: object) -
 def _second_derivative(name: str, ctx: Any, cotangents: Sequence[Tensor]) -> tuple[Any, ...]:
     deeper = torch.is_grad_enabled()
     with torch.enable_grad():
-        # Fresh aliases make each derivative a partial one, even if one tensor depends on another.
-        leaves = [
-            x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
-            for x in ctx.saved_tensors
-        ]
+        leaves = _leaves(ctx.saved_tensors)
         first = _composite.backward(name, leaves[0], leaves[1:], ctx.params, ctx.from_output)
         pairs = zip(first, _spread(cotangents, ctx.needs), strict=True)
         live = [(g, c.to(g.dtype)) for g, c in pairs if c is not None and g.requires_grad]
@@ -103,22 +124,23 @@ def _as_tensors(name: str, values: Sequence[Any]) -> tuple[list[Tensor], Tensor]
     """Numbers become 0-d tensors of the compute type. Also returns the first real tensor."""
     tensors = [value for value in values if isinstance(value, Tensor)]
     for value in values:
-        if not tensors or not isinstance(value, Tensor | int | float):
+        if not tensors or not (isinstance(value, Tensor) or type(value) in (int, float)):
             raise TypeError(
                 f"{name.partition(':')[0]}: expected torch tensors, got {describe(value)}"
             )
     model = tensors[0]
     dtype = torch.float32 if model.dtype in _HALVES else model.dtype
     return [
-        v if isinstance(v, Tensor) else model.new_full((), v, dtype=dtype) for v in values
+        v if isinstance(v, Tensor) else model.new_full((), float(v), dtype=torch.float64).to(dtype)
+        for v in values
     ], model
 
 
 def _for_schema(name: str, params: Sequence[Any]) -> tuple[Any, ...]:
-    if name == "sum_to_shape" and isinstance(params[0], int):
+    if name == "sum_to_shape" and not isinstance(params[0], list | tuple):
         return ([params[0]],)
-    if name == "rrelu" and isinstance(params[2], int) and 2**63 <= params[2] < 2**64:
-        return *params[:2], params[2] - 2**64
+    if name == "rrelu" and isinstance(params[2], int | np.integer) and 2**63 <= params[2] < 2**64:
+        return *params[:2], int(params[2]) - 2**64
     return tuple(params)
 
 
@@ -134,6 +156,12 @@ def record_forward(
 ) -> Tensor:
     tensors, model = _as_tensors(name, inputs)
     if _is_transformed():
+        if not torch.compiler.is_compiling():  # refuses what the core would
+            specs = [
+                (str(x.dtype).removeprefix("torch."), x.shape, tuple(range(x.dim())))
+                for x in tensors
+            ]
+            _core.pin_described(name, specs, tuple(params), backend or "auto", -1)
         result = _composite.forward(name, tensors, _for_schema(name, params))
     elif torch.compiler.is_compiling():
         result = FORWARD[name](*tensors, *_for_schema(name, params), backend)
@@ -162,19 +190,19 @@ def record_backward(
         saved = pin.describe()
         backend = backend or saved["requested"]
         inputs = [
-            _placeholder(incoming, shape, getattr(torch, dtype, incoming.dtype), None)
+            _placeholder(incoming, shape, getattr(torch, dtype, incoming.dtype), order)
             if x is None
             else x
-            for x, (dtype, shape, _) in zip(inputs, saved["inputs"], strict=True)
+            for x, (dtype, shape, order) in zip(inputs, saved["inputs"], strict=True)
         ]
     (*tensors, incoming), model = _as_tensors(name + "_backward", [*inputs, incoming])
     wanted = [True] if needs is None else [bool(needed) for needed in needs]
-    with Cache._around(selected_plans() if pin is None else pin.cache):
-        found = BACKWARD[name](
-            incoming, *tensors, *_for_schema(name, params), backend, from_output, wanted
-        )
-    gradients = [
+    plans = selected_plans() if pin is None else pin.cache
+    found = gradients(
+        name, incoming, tensors, _for_schema(name, params), backend, from_output, wanted, plans
+    )
+    typed = [
         g if g is None or isinstance(x, Tensor) else g.to(model.dtype)
-        for g, x in zip(_spread(found, wanted), inputs, strict=True)
+        for g, x in zip(found, inputs, strict=True)
     ]
-    return gradients[0] if len(inputs) == 1 else tuple(gradients)
+    return typed[0] if len(inputs) == 1 else tuple(typed)

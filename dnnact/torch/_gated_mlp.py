@@ -41,12 +41,12 @@ def is_fusable(activation: object) -> bool:
     return isinstance(activation, Twin) and f"gated_activation:{activation._name}" in TRAITS
 
 
-def _rebuild(original: type[nn.Module]) -> nn.Module:
+def _rebuild(original: Any) -> nn.Module:
     return object.__new__(fused_class(original))
 
 
 @cache
-def fused_class(original: type[nn.Module]) -> type[nn.Module]:
+def fused_class(original: Any) -> type[nn.Module]:
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         activation = self.act_fn
         # A hook expects the activation to run on its own.

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from dnnact import _core
-from dnnact._cache import Cache, selected_plans
+from dnnact._cache import selected_plans
 from dnnact._operations import TRAITS
+from dnnact.torch._autograd import gradients
 from dnnact.torch._functions import apply, is_observed
-from dnnact.torch._operators import BACKWARD
 
 
 class _FromOutput(torch.autograd.Function):
@@ -26,8 +26,9 @@ class _FromOutput(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor, None, None]:
         name, params, plans = ctx.call
-        with Cache._around(plans):
-            (gradient,) = BACKWARD[name](incoming, *ctx.saved_tensors, *params, None, True, [True])
+        (gradient,) = gradients(
+            name, incoming, ctx.saved_tensors, params, None, True, [True], plans
+        )
         return gradient, None, None
 
 
@@ -39,6 +40,6 @@ def apply_in_place(name: str, x: Tensor, params: tuple[Any, ...]) -> Tensor:
         # PyTorch refuses to overwrite a leaf, and copy_ does so before anything is written.
         is_leaf = x.is_leaf or (x._base is not None and x._base.is_leaf)
         if TRAITS[name]["has_from_output"] and all(p >= 0 for p in params) and not is_leaf:
-            result: Tensor = _FromOutput.apply(x, name, params)
+            result: Tensor = _FromOutput.apply(x, name, params)  # type: ignore[no-untyped-call]
             return result
     return x.copy_(apply(name, (x.clone(),), params))

@@ -28,10 +28,20 @@ def _memory_order(x: Tensor) -> list[int]:
     return order
 
 
-def _empty(like: Tensor, shape: Sequence[int], order: Sequence[int], dtype: torch.dtype) -> Tensor:
+def _complete(order: Sequence[int], rank: int) -> list[int]:
     ordered = iter(order)
-    axes = [next(ordered) if axis in order else axis for axis in range(len(shape))]
-    return torch.empty_permuted(shape, axes, dtype=dtype, device=like.device)
+    return [next(ordered) if axis in order else axis for axis in range(rank)]
+
+
+def axes_by_speed(x: Tensor) -> list[int]:
+    """Every axis, slowest first."""
+    return list(range(x.dim())) if x.is_contiguous() else _complete(_memory_order(x), x.dim())
+
+
+def _empty(like: Tensor, shape: Sequence[int], order: Sequence[int], dtype: torch.dtype) -> Tensor:
+    return torch.empty_permuted(
+        shape, _complete(order, len(shape)), dtype=dtype, device=like.device
+    )
 
 
 def first_axes(name: str, inputs: Sequence[Tensor], params: Sequence[Any]) -> tuple[int, int]:

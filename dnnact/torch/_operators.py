@@ -1,4 +1,4 @@
-"""A `torch.library` operator for each pass of each operation, so that `torch.compile` sees one node.
+"""A `torch.library` operator for each pass of each operation, which `torch.compile` can trace.
 
     dnnact::gelu(x, approximate, backend) -> Tensor
     dnnact::gelu_backward(incoming, x, approximate, backend, from_output, needs) -> Tensor[]

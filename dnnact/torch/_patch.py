@@ -46,7 +46,7 @@ _FROM_TRANSFORMERS = {
 
 
 def _find_swap(module: nn.Module) -> _Swap | None:
-    kind = type(module)
+    kind: Any = type(module)
     if "forward" in vars(module):  # something else has already wrapped it
         return None
     if kind.__module__ == "transformers.activations":

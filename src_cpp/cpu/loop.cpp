@@ -1,6 +1,7 @@
 #include "cpu/loop.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <utility>
 
@@ -19,8 +20,15 @@ constexpr int64_t kBytesPerThread = int64_t{96} << 10;
 constexpr int64_t kStreamingBytes = int64_t{32} << 20;
 
 int64_t useful_threads(const Job& job) {
-  const int64_t cost = job.op->flushes ? 4 : 1;
+  const int64_t cost = job.op->flushes || job.op->is_fused ? 4 : 1;
   return job.count() / (kBytesPerThread / size_of(job.compute) / cost);
+}
+
+// An extreme parameter could magnify a subnormal, or be one.
+bool should_flush(const Job& job) {
+  return job.op->flushes && std::all_of(job.reals.begin(), job.reals.end(), [](double real) {
+           return real == 0 || (std::abs(real) > 1e-20 && std::abs(real) < 1e20);
+         });
 }
 
 bool should_stream(const Job& job) {
@@ -69,7 +77,7 @@ bool run_as_one_tile(const Job& job, const TileRunner& run_tile) {
   }
   tile.count = job.axes[0].size;
   std::copy(job.reals.begin(), job.reals.end(), tile.reals);
-  const FloatMode mode(job.op->flushes);
+  const FloatMode mode(should_flush(job));
   run_tile(tile);
   return true;
 }
@@ -198,7 +206,7 @@ void run_tiles(const Job& job, const TileRunner& run_tile, const Team& team) {
   Tiling tiling(job, team.size());
   const auto run_with = [&](const Job& parted, int64_t part_bytes) {
     team.share(tiling.independent * tiling.parts, [&](int64_t first, int64_t last) {
-      const FloatMode mode(job.op->flushes);
+      const FloatMode mode(should_flush(job));
       Worker(job, parted, part_bytes, tiling).run(first, last, run_tile);
     });
   };

@@ -66,11 +66,34 @@ struct Rrelu : Formula<V> {
 };
 
 template <class V>
+struct Affine : Formula<V> {
+  static constexpr Signature kSignature{"affine", {{"scale"}, {"shift"}}};
+  static constexpr Reads kForX = kReadsNothing;
+  Lane<V> scale = this->first;
+  Lane<V> shift = this->second;
+  DNNACT_FN V forward(V x) const {
+    if (scale == 0) return times_parameter(x, scale) + V(shift);
+    if constexpr (kFusedMad<V>) return mad(x, V(scale), V(shift));
+    // Exact partial products keep the digits that a cancelling shift would expose.
+    const V x_high = high_half(x);
+    const V scale_high = high_half(V(scale));
+    const V tail = x_high * (V(scale) - scale_high) + (x - x_high) * V(scale);
+    const V careful = x_high * scale_high + V(shift) + tail;
+    return where(is_finite(careful), careful, (x * V(0.5) * V(scale) + V(shift / 2)) * V(2));
+  }
+  DNNACT_FN V backward(V dy, V /*x*/) const { return dy * V(scale); }
+};
+
+template <class V>
 struct HardSigmoid : Formula<V> {
   static constexpr Signature kSignature{"hardsigmoid", {{"alpha"}, {"beta"}}};
   Lane<V> alpha = this->first;
   Lane<V> beta = this->second;
-  DNNACT_FN V forward(V x) const { return clamp(times_parameter(x, alpha) + V(beta), V(0), V(1)); }
+  DNNACT_FN V forward(V x) const {
+    // Rounding the product keeps the default's ends exact, but a large beta would expose it.
+    if (beta > 4 || beta < -4) return clamp(Affine<V>{{alpha, beta}}.forward(x), V(0), V(1));
+    return clamp(times_parameter(x, alpha) + V(beta), V(0), V(1));
+  }
   DNNACT_FN V backward(V dy, V x) const {
     // Comparing the rounded product puts the default kinks at exactly -3 and 3.
     const V product = x * V(alpha);
@@ -107,25 +130,6 @@ struct Round : Formula<V> {
   static constexpr Reads kForX = kReadsNothing;
   DNNACT_FN V forward(V x) const { return nearest_integer(x); }
   DNNACT_FN V backward(V /*dy*/, V /*x*/) const { return V(0); }
-};
-
-template <class V>
-struct Affine : Formula<V> {
-  static constexpr Signature kSignature{"affine", {{"scale"}, {"shift"}}};
-  static constexpr Reads kForX = kReadsNothing;
-  Lane<V> scale = this->first;
-  Lane<V> shift = this->second;
-  DNNACT_FN V forward(V x) const {
-    if (scale == 0) return times_parameter(x, scale) + V(shift);
-    if constexpr (kFusedMad<V>) return mad(x, V(scale), V(shift));
-    // Exact partial products keep the digits that a cancelling shift would expose.
-    const V x_high = high_half(x);
-    const V scale_high = high_half(V(scale));
-    const V tail = x_high * (V(scale) - scale_high) + (x - x_high) * V(scale);
-    const V careful = x_high * scale_high + V(shift) + tail;
-    return where(is_finite(careful), careful, (x * V(0.5) * V(scale) + V(shift / 2)) * V(2));
-  }
-  DNNACT_FN V backward(V dy, V /*x*/) const { return dy * V(scale); }
 };
 
 // Copies, converts and sums: sum_to_shape is this with a broadcast result.

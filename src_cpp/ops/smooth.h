@@ -6,6 +6,14 @@
 
 namespace dnnact::ops {
 
+// Far to the left `value` is factor * exp(t). With a tiny beta the factor is so large that this
+// still counts after exp(t) itself has underflowed.
+template <class V>
+DNNACT_FN V with_far_tail(V value, V factor, V t, Lane<V> beta) {
+  if (beta > Lane<V>(1e-5) || beta < Lane<V>(-1e-5)) return value;
+  return where((t < V(-60)) & (t > V(2 * kExpFloor<V>)), times_exp(factor, t), value);
+}
+
 template <class V>
 struct Exp : Formula<V> {
   static constexpr Signature kSignature{"exp"};
@@ -25,7 +33,11 @@ struct Elu : Formula<V> {
     return mad(exp_of_negative_part(x).minus_one(), V(alpha), at_least(x, V(0)));
   }
   DNNACT_FN V backward(V dy, V x) const {
-    return dy * (exp_of_negative_part(x).value() * where(is_positive(x), V(1), V(alpha)));
+    const V factor = where(is_positive(x), V(1), V(alpha));
+    if (alpha > Lane<V>(1e20) || alpha < Lane<V>(-1e20)) {
+      return dy * times_exp(factor, at_most(x, V(0)));  // exp alone would underflow too soon
+    }
+    return dy * (exp_of_negative_part(x).value() * factor);
   }
   DNNACT_FN V from_output(V dy, V y) const {
     return dy * (at_most(y, V(0)) + where(is_positive(y), V(1), V(alpha)));
@@ -106,7 +118,10 @@ template <class V>
 struct Silu : Formula<V> {
   static constexpr Signature kSignature{"silu", {{"beta"}}};
   Lane<V> beta = this->first;
-  DNNACT_FN V forward(V x) const { return logistic(times_parameter(x, beta)).times(x); }
+  DNNACT_FN V forward(V x) const {
+    const V t = times_parameter(x, beta);
+    return with_far_tail(logistic(t).times(x), x, t, beta);
+  }
   DNNACT_FN V backward(V dy, V x) const {
     const Logistic<V> s = logistic(times_parameter(x, beta));
     return dy * (s.value() * mad(s.argument, s.complement(), V(1)));
@@ -149,7 +164,7 @@ struct Softplus : Formula<V> {
   DNNACT_FN const char* fault() const { return beta == 0 ? "beta must not be 0" : nullptr; }
   DNNACT_FN V forward(V x) const {
     const V t = x * V(beta);
-    return log1p_decay(t) / V(beta) + keep(t > V(0), x);
+    return with_far_tail(log1p_decay(t) / V(beta) + keep(t > V(0), x), V(1 / beta), t, beta);
   }
   DNNACT_FN V backward(V dy, V x) const { return dy / logistic(x * V(beta)).denominator; }
 };

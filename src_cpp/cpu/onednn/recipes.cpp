@@ -38,6 +38,11 @@ Trust scaled(float low, float high, float beta) {
           std::min(FLT_MAX, std::max(low / beta, high / beta)), 0};
 }
 
+// oneDNN may round the product before a large shift cancels it.
+Trust line_range(float scale, float shift) {
+  return std::abs(shift) > 16 ? scaled(-std::abs(shift) / 2, std::abs(shift) / 2, scale) : kFinite;
+}
+
 // exp(x) - 1 cancels near 0, and a large alpha magnifies that.
 Trust elu_range(float alpha) {
   return {-10, 10, std::abs(alpha) > 8 ? 0.25F : alpha == 1 ? 0 : FLT_MIN};
@@ -90,18 +95,14 @@ std::optional<Recipe> forward_recipe(const Operation& op, float p, float q) {
   if (name == "exp") return eltwise(Algorithm::eltwise_exp, kModerate);
   if (name == "log") return eltwise(Algorithm::eltwise_log, log_range());
   if (name == "hardswish") return eltwise(Algorithm::eltwise_hardswish, kFinite, 1.0F / 6, 0.5F);
-  if (name == "hardsigmoid") return eltwise(Algorithm::eltwise_hardsigmoid, kFinite, p, q);
+  if (name == "hardsigmoid") return eltwise(Algorithm::eltwise_hardsigmoid, line_range(p, q), p, q);
   if (name == "abs") return eltwise(Algorithm::eltwise_abs, kAnything);
   if (name == "square") return eltwise(Algorithm::eltwise_square, kAnything);
   if (name == "sqrt") return eltwise(Algorithm::eltwise_sqrt, kAnything);
   if (name == "round") return eltwise(Algorithm::eltwise_round, kAnything);
   if (name == "reciprocal") return eltwise(Algorithm::eltwise_pow, kOrdinary, 1, -1);
   if (name == "pow") return eltwise(Algorithm::eltwise_pow, pow_range(p), 1, p);
-  if (name == "affine") {
-    // Without FMA the product is rounded before a large shift cancels it.
-    const Trust range = std::abs(q) > 16 ? scaled(-std::abs(q) / 2, std::abs(q) / 2, p) : kFinite;
-    return eltwise(Algorithm::eltwise_linear, range, p, q);
-  }
+  if (name == "affine") return eltwise(Algorithm::eltwise_linear, line_range(p, q), p, q);
   if (name == "add") return binary(Algorithm::binary_add, kAnything);
   if (name == "sub") return binary(Algorithm::binary_sub, kAnything);
   if (name == "mul") return binary(Algorithm::binary_mul, kAnything);

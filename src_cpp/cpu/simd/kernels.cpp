@@ -34,7 +34,7 @@ DNNACT_FN void write(const Port& port, int64_t index, Vec value) {
 #if DNNACT_LANE_BITS == 32
   if (port.dtype != kCompute) {
     return port.dtype == DType::kFloat16 ? value.write<Halves, to_float16>(to, streaming)
-                                         : value.write<Halves, to_bfloat16>(to, streaming);
+                                         : write_bfloat16(to, value, streaming);
   }
 #endif
   if (port.store == Store::kAdd) value = value + read_plain(to);

@@ -134,10 +134,22 @@ using Halves = uint16_t __attribute__((vector_size(kRegisterBytes / 2)));
 
 // Between 16-bit lanes and the upper halves of 32-bit lanes.
 #if DNNACT_REGISTER_BYTES == 32
-DNNACT_FN Bits to_upper_halves(Halves h) { return (Bits)_mm256_cvtepu16_epi32((__m128i)h) << 16; }
-DNNACT_FN Halves upper_halves(Bits bits) {
-  const __m256i pairs = _mm256_shuffle_epi8((__m256i)bits, _mm256_set1_epi64x(0x0f0e0b0a07060302));
-  return (Halves)_mm256_castsi256_si128(_mm256_permute4x64_epi64(pairs, 0x08));
+DNNACT_FN Bits to_upper_halves(Halves h) {
+  // The broadcast folds into the load, which leaves one instruction.
+  const Bits sources = Bits{0, 1, 2, 3, 4, 5, 6, 7} * 0x02020000 + 0x01008080;
+  return (Bits)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)h), (__m256i)sources);
+}
+// Rounds two registers at once, on 16-bit lanes. Saturation keeps every quiet NaN a NaN.
+DNNACT_FN Reg to_bfloat16_pair(Reg a, Reg b) {
+  const __m256i split = _mm256_set_epi64x(0x0d0c090805040100, 0x0f0e0b0a07060302,
+                                          0x0d0c090805040100, 0x0f0e0b0a07060302);
+  const __m256i first = _mm256_shuffle_epi8((__m256i)a, split);
+  const __m256i second = _mm256_shuffle_epi8((__m256i)b, split);
+  const __m256i upper = _mm256_unpacklo_epi64(first, second);
+  const __m256i almost_half = (upper & _mm256_set1_epi16(1)) | _mm256_set1_epi16(0x7ffe);
+  const __m256i sum = _mm256_avg_epu16(_mm256_unpackhi_epi64(first, second), almost_half);
+  const __m256i rounded = _mm256_adds_epi16(upper, _mm256_srli_epi16(sum, 15));
+  return (Reg)_mm256_permute4x64_epi64(_mm256_max_epu16(rounded, upper), 0xd8);
 }
 DNNACT_FN void stream(void* to, Halves h) {
   _mm_stream_si128(static_cast<__m128i*>(to), (__m128i)h);
@@ -145,14 +157,14 @@ DNNACT_FN void stream(void* to, Halves h) {
 #else
 DNNACT_FN Bits to_upper_halves(Halves h) { return __builtin_convertvector(h, Bits) << 16; }
 DNNACT_FN Halves upper_halves(Bits bits) { return __builtin_convertvector(bits >> 16, Halves); }
-DNNACT_FN void stream(void* to, Halves h) { store(to, h); }
-#endif
-
-DNNACT_FN Reg from_bfloat16(Halves h) { return (Reg)to_upper_halves(h); }
 DNNACT_FN Halves to_bfloat16(Reg x) {
   const Bits bits = (Bits)x;
   return upper_halves(x == x ? bits + 0x7fff + ((bits >> 16) & 1) : ~Bits{});
 }
+DNNACT_FN void stream(void* to, Halves h) { store(to, h); }
+#endif
+
+DNNACT_FN Reg from_bfloat16(Halves h) { return (Reg)to_upper_halves(h); }
 
 #if defined(__AVX512F__)
 DNNACT_FN Reg from_float16(Halves h) { return _mm512_cvtph_ps((__m256i)h); }

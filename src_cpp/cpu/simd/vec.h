@@ -103,5 +103,17 @@ DNNACT_FN Reg unchanged(Reg x) { return x; }
 DNNACT_FN Vec read_plain(const char* from) { return Vec::read<Reg, unchanged>(from); }
 DNNACT_FN void write_plain(char* to, Vec value) { value.write<Reg, unchanged>(to, false); }
 
+#if DNNACT_LANE_BITS == 32
+DNNACT_FN void write_bfloat16(char* to, Vec value, bool streaming) {
+#if DNNACT_REGISTER_BYTES == 32
+  const VecOf<0, 1> packed(to_bfloat16_pair(value.r[0], value.r[1]),
+                           to_bfloat16_pair(value.r[2], value.r[3]));
+  packed.write<Reg, unchanged>(to, streaming);
+#else
+  value.write<Halves, to_bfloat16>(to, streaming);
+#endif
+}
+#endif
+
 }  // namespace
 }  // namespace dnnact::cpu
