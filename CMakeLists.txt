@@ -22,7 +22,7 @@ include_directories(src_cpp)
 # Contraction would let an element's value depend on how the compiler inlined its loop.
 add_compile_options(-Wall -Wextra -ffp-contract=off $<$<BOOL:${DNNACT_WERROR}>:-Werror>)
 if(DNNACT_SANITIZE)
-  add_compile_options(-fsanitize=${DNNACT_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_compile_options(-fsanitize=${DNNACT_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
   add_link_options(-fsanitize=${DNNACT_SANITIZE})
 endif()
 

@@ -239,8 +239,8 @@ def as_numpy(value: object) -> Array:
         )
     array = np.asarray(value)
     numeric = array.dtype.kind in "iuf" or array.dtype.name == "bfloat16"
-    if array.dtype.kind == "O":  # ints beyond 64 bits, or fractions
-        numeric = all(isinstance(item, numbers.Real) and abs(item) < 1e308 for item in array.flat)
+    if array.dtype.kind == "O":  # ints beyond 64 bits
+        numeric = all(isinstance(item, int | float) and abs(item) < 1e308 for item in array.flat)
     return array.astype(np.float64) if numeric else array
 
 

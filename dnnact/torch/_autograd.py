@@ -27,7 +27,7 @@ def _placeholder(
     """Stands for an input that backward does not read. Its memory is never touched."""
     if list(order) == sorted(order):
         return like.new_empty((), dtype=dtype).expand(shape)
-    return torch.empty_permuted(shape, order, dtype=dtype, device=like.device)
+    return torch.empty_permuted(shape, list(order), dtype=dtype, device=like.device)
 
 
 def _leaves(tensors: Sequence[Tensor]) -> list[Tensor]:

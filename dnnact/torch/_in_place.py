@@ -24,7 +24,7 @@ class _FromOutput(torch.autograd.Function):
         return x
 
     @staticmethod
-    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, None, None]:
         name, params, plans = ctx.call
         (gradient,) = gradients(
             name, incoming, ctx.saved_tensors, params, None, True, [True], plans

@@ -128,7 +128,7 @@ void Cache::clear() {
   evicted_hashes_.clear();
   Counters fresh;
   fresh.maxsize = counters_.maxsize;
-  counters_ = fresh;
+  counters_ = std::move(fresh);
 }
 
 Cache::Counters Cache::counters() const {

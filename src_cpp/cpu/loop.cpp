@@ -96,11 +96,11 @@ class Worker {
       if (!job.operands[slot].present()) continue;
       Stage& stage = stages_[slot].emplace(slot == tiling.parted_slot() ? parted : job, tiling,
                                            slot, take(tiling.buffer_bytes), spare_);
+      if (slot == source_slot(job)) source_ = &stage;
       if (!job.is_summed(slot)) continue;
       const int64_t bytes = 2 * tiling.open_totals(slot) * tiling.total_bytes[slot - kOutX];
       sums_[slot - kOutX].emplace(job, tiling, slot, stage, take(bytes));
     }
-    source_ = &*stages_[source_slot(job)];
     std::copy(job.reals.begin(), job.reals.end(), tile_.reals);
   }
 
@@ -196,7 +196,7 @@ class Worker {
   const int64_t part_bytes_;
   const bool streaming_;
   char* spare_;
-  const Stage* source_;
+  const Stage* source_ = nullptr;
   std::optional<Stage> stages_[kSlotCount];
   std::optional<Sum> sums_[2];
   Tile tile_;

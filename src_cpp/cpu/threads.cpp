@@ -14,7 +14,7 @@ namespace {
 std::atomic<int> limit{1};
 std::atomic<int> callers{0};
 
-int untouched_openmp_threads() {
+int untouched_openmp_threads() noexcept {
   const char* setting = std::getenv("OMP_NUM_THREADS");
   const long asked = setting != nullptr ? std::strtol(setting, nullptr, 10) : 0;
   return asked > 0 && asked < INT32_MAX ? static_cast<int>(asked) : omp_get_num_procs();

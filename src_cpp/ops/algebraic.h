@@ -71,7 +71,7 @@ struct Pow : Formula<V> {
   DNNACT_FN V forward(V x) const {
     if (e == T(0.5)) return root(x);
     if (e == T(-0.5)) return V(1) / root(x);
-    if (e == 0) return where(x == x, V(1), x);
+    if (e == 0) return where(is_nan(x), x, V(1));
     if (whole && e >= -8 && e <= 8) return repeated(V(1), x, static_cast<int>(e));
     return signed_like(times_power(V(1), x, e, T(0)), x, odd);
   }

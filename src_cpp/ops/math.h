@@ -46,6 +46,11 @@ DNNACT_FN auto is_finite(V x) {
   return magnitude(x) <= V(kLargest<V>);
 }
 
+template <class V>
+DNNACT_FN auto is_nan(V x) {
+  return x != x;  // NOLINT(misc-redundant-expression)
+}
+
 // k * x, where a zero k takes an infinite x to its limit, 0.
 template <class V>
 DNNACT_FN V times_parameter(V x, Lane<V> k) {

@@ -54,7 +54,7 @@ struct Div : Arithmetic<V, kReadsY, kReadsBoth> {
 template <class V>
 struct Maximum : Arithmetic<V, kReadsBoth, kReadsBoth> {
   static constexpr Signature kSignature{"maximum", {kAxisParameter}};
-  DNNACT_FN V forward(V x, V y) const { return where(y == y, at_least(x, y), y); }
+  DNNACT_FN V forward(V x, V y) const { return where(is_nan(y), y, at_least(x, y)); }
   DNNACT_FN Gradients<V> backward(V dz, V x, V y) const {
     const V share = where(x == y, dz * V(0.5), dz);
     return {keep(!(x < y), share), keep(!(y < x), share)};
@@ -64,7 +64,7 @@ struct Maximum : Arithmetic<V, kReadsBoth, kReadsBoth> {
 template <class V>
 struct Minimum : Arithmetic<V, kReadsBoth, kReadsBoth> {
   static constexpr Signature kSignature{"minimum", {kAxisParameter}};
-  DNNACT_FN V forward(V x, V y) const { return where(y == y, at_most(x, y), y); }
+  DNNACT_FN V forward(V x, V y) const { return where(is_nan(y), y, at_most(x, y)); }
   DNNACT_FN Gradients<V> backward(V dz, V x, V y) const { return Maximum<V>{}.backward(dz, y, x); }
 };
 

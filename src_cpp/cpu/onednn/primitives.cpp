@@ -137,7 +137,7 @@ void Primitives::run_piece(int length, const Tile& piece) const {
                   (count - piece.count) * sizeof(float));
     }
     // In place, a repair would find its input gone.
-    direct = direct && !(checks_ && port.data == piece.ports[kOutX].data);
+    if (checks_ && port.data == piece.ports[kOutX].data) direct = false;
   }
   data[kOutX] = direct ? piece.ports[kOutX].data : staging(kOutX);
   if (arguments_[kOutY] != 0) data[kOutY] = staging(kOutY);

@@ -12,7 +12,6 @@ namespace {
 using ops::Pass;
 
 static_assert(Vec::kCount <= kLongestBlock && sizeof(Vec) <= kBlockBytes);
-constexpr DType kCompute = sizeof(Real) == 4 ? DType::kFloat32 : DType::kFloat64;
 
 // The dtype is a well-predicted branch per block rather than a template argument, which keeps the
 // build small and lets one call mix dtypes.
@@ -20,7 +19,7 @@ DNNACT_FN Vec read(const Port& port, int64_t index) {
   const char* from = port.data + index * port.step;
   prefetch<sizeof(Vec)>(from + port.ahead);
 #if DNNACT_LANE_BITS == 32
-  if (port.dtype != kCompute) {
+  if (port.dtype != DType::kFloat32) {
     return port.dtype == DType::kFloat16 ? Vec::read<Halves, from_float16>(from)
                                          : Vec::read<Halves, from_bfloat16>(from);
   }
@@ -32,7 +31,7 @@ DNNACT_FN void write(const Port& port, int64_t index, Vec value) {
   char* to = port.data + index * port.step;
   const bool streaming = port.store == Store::kStream;
 #if DNNACT_LANE_BITS == 32
-  if (port.dtype != kCompute) {
+  if (port.dtype != DType::kFloat32) {
     return port.dtype == DType::kFloat16 ? value.write<Halves, to_float16>(to, streaming)
                                          : write_bfloat16(to, value, streaming);
   }

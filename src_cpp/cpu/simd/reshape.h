@@ -182,7 +182,7 @@ void add_compensated(const char* values, char* sums, char* errors, int64_t count
     const Reg sum = before + term;
     store(sums + at, sum);
     // An infinite sum has no error to carry, only a NaN.
-    store(errors + at, sum - sum == 0 ? (sum - before) - term : Reg{});
+    store(errors + at, sum * 0 == 0 ? (sum - before) - term : Reg{});
   }
 }
 
