@@ -139,7 +139,7 @@ def test_special_values(name, backend):
 @needs_onednn
 @pytest.mark.parametrize("name", ["add", "sub", "mul", "div"])
 def test_auto_gives_the_same_bits_on_either_side_of_its_size_limits(name):
-    x = np.tile(hard_values(np.dtype(np.float32)), 6)
+    x = np.tile(hard_values(np.dtype(np.float32)), 10)
     y = np.roll(x, 1)
     assert dnnact.explain(name, x, y).backend == "onednn"
     assert_same_bits(passes(name)[0](x, y), passes(name)[0](x, y, backend="simd"))
