@@ -10,15 +10,10 @@ from tqdm import tqdm
 import dnnact
 from bench import torch_ops
 from bench.report import table
-from bench.rows import Row
+from bench.rows import PARAMS, Row
 from tests import reference
 
 _CHUNK = 2**20
-_PARAMS = {
-    "pow": {"exponent": 2.5},
-    "clip": {"min": -1.0, "max": 1.0},
-    "affine": {"scale": 1.7, "shift": 0.3},
-}
 
 
 def _worst(got, exact, relative: bool) -> float:
@@ -52,7 +47,7 @@ def main() -> None:
     parser.add_argument("--filter", default="", help="a regular expression for the operations")
     parser.add_argument("--backend", default="auto")
     options = parser.parse_args()
-    cases = [(name, _PARAMS.get(name, {})) for name in reference.ACTIVATIONS]
+    cases = [(name, PARAMS.get(name, {})) for name in reference.ACTIVATIONS]
     cases.append(("gelu", {"approximate": "tanh"}))
     rows, span = [], _CHUNK * options.step
     for name, params in tqdm(

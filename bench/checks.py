@@ -11,7 +11,7 @@ import numpy as np
 import dnnact
 from bench import bare_onednn
 from bench.report import table
-from bench.rows import laid_out
+from bench.rows import PARAMS, laid_out
 from bench.timing import taking_turns
 from tests import reference, rules
 from tests.rules import normal
@@ -20,7 +20,7 @@ _TOKENS = (128, 3072)
 
 
 def _passes(op, x, **params):
-    params = ({"exponent": 2.5} if op == "pow" else {}) | params
+    params = PARAMS.get(op, {}) | params
     incoming = np.ones_like(x)
     return partial(getattr(dnnact, op), x, **params), partial(
         getattr(dnnact, op + "_backward"), incoming, x, **params
@@ -68,7 +68,7 @@ def new_length():
 
 def routing():
     """Time of `onednn` over `simd`, which is what `auto`'s table rests on."""
-    sizes, rows = (2**14, 2**17, 2**19, 2**21, 2**23), []
+    sizes, rows = (20_000, 150_000, 600_000, 1_100_000, 2_000_000, 8_000_000), []
     for op in (
         "abs",
         "square",
@@ -84,7 +84,7 @@ def routing():
         "log",
     ):
         ratios = []
-        for size, backward in [*((size, False) for size in sizes), (2**19, True)]:
+        for size, backward in [*((size, False) for size in sizes), (sizes[3], True)]:
             x = np.abs(normal(size)) + np.float32(0.1)
             two = op in reference.TWO_INPUT
             if two and backward:
@@ -98,9 +98,7 @@ def routing():
             )
             ratios.append(f"{times['onednn'] / times['simd']:.2f}")
         rows.append([op, *ratios])
-    return table(
-        ["Elements", *(f"2^{size.bit_length() - 1}" for size in sizes), "2^19 backward"], rows
-    )
+    return table(["Elements", *(f"{size:,}" for size in sizes), f"{sizes[3]:,} backward"], rows)
 
 
 def _worst_against(kinds, usual, ops):

@@ -14,6 +14,14 @@ SCOREBOARD = ("small", "activation", "broadcast", "fused")
 TARGETS = {"small": 4.0, "activation": 1.4, "broadcast": 1.6, "fused": 1.4}
 
 
+# For the operations that have no defaults, or do nothing with them.
+PARAMS = {
+    "pow": {"exponent": 2.5},
+    "clip": {"min": -1.0, "max": 1.0},
+    "affine": {"scale": 1.7, "shift": 0.3},
+}
+
+
 @dataclass(frozen=True)
 class Row:
     group: str
@@ -165,14 +173,9 @@ def _scoreboard():
 
 def _similar_work():
     """Off the scoreboard, where a library tuned to it would fall off a cliff."""
-    needed = {
-        "pow": {"exponent": 2.5},
-        "clip": {"min": -1.0, "max": 1.0},
-        "affine": {"scale": 2.0, "shift": 1.0},
-    }
     for op in reference.ACTIVATIONS:
         if op not in _LISTED:
-            yield from _both("other", op, (127, 3001), params=needed.get(op, {}))
+            yield from _both("other", op, (127, 3001), params=PARAMS.get(op, {}))
     for op, dtype in itertools.product(("relu", "gelu", "tanh", "log"), ("float64", "float16")):
         yield from _both("other", op, (127, 3001), dtype=dtype)
     for op in ("add", "div", "maximum"):

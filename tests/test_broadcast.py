@@ -139,7 +139,7 @@ def test_special_values(name, backend):
 @needs_onednn
 @pytest.mark.parametrize("name", ["add", "sub", "mul", "div"])
 def test_auto_gives_the_same_bits_on_either_side_of_its_size_limits(name):
-    x = np.tile(hard_values(np.dtype(np.float32)), 10)
+    x = np.tile(hard_values(np.dtype(np.float32)), 20)
     y = np.roll(x, 1)
     assert dnnact.explain(name, x, y).backend == "onednn"
     assert_same_bits(passes(name)[0](x, y), passes(name)[0](x, y, backend="simd"))
@@ -157,6 +157,17 @@ def test_a_float64_gradient_rounds_to_a_half_once(half, complete_backend):
     y = np.array([1 + step / 2 + 1e-12, 1 + 1.5 * step - 1e-12])
     dx, _ = dnnact.mul_backward(np.ones(2), np.ones(2, half), y, backend=complete_backend)
     assert as_float64(dx).tolist() == [1 + step] * 2
+
+
+@pytest.mark.parametrize("half", [np.dtype(np.float16), BFLOAT16], ids=str)
+def test_every_nan_stays_one_as_a_half(half, complete_backend):
+    payloads = np.uint32(1) << np.arange(23, dtype=np.uint32)
+    dz = np.concatenate([payloads | 0x7F800000, payloads | 0xFF800000, ~payloads[:-1]]).view(
+        np.float32
+    )
+    x = np.ones(dz.shape, half)
+    assert np.isnan(dnnact.relu_backward(dz, x, backend=complete_backend)).all()
+    assert np.isnan(dnnact.add_backward(dz, x, dz, backend=complete_backend)[0]).all()
 
 
 @every_dtype

@@ -18,7 +18,8 @@ OTHER_ISAS = [name for name in _core.supported_isas() if name != _core.isa()]
 @pytest.mark.parametrize("isa", OTHER_ISAS)
 def test_the_numeric_suites(isa):
     suites = [
-        f"tests/test_{name}.py" for name in ("activations", "broadcast", "sums", "rrelu", "arrays")
+        f"tests/test_{name}.py"
+        for name in ("activations", "broadcast", "rows", "sums", "rrelu", "arrays")
     ]
     done = subprocess.run(
         [

@@ -103,7 +103,7 @@ def test_auto_falls_back_when_onednn_cannot_create_a_kernel():
     done = run_python("""
         import ctypes
         import numpy as np, dnnact
-        x = np.full(2**19, 4, np.float32)
+        x = np.full(2**20, 4, np.float32)
         if ctypes.CDLL(None).prctl(65, 1, 0, 0, 0) == 0:
             print(dnnact.sqrt(x)[0], dnnact.cache_entries()[0])
             try:

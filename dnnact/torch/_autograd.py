@@ -58,9 +58,12 @@ def gradients(
 def _save(name: str, ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
     tensors, ctx.params = split(name, inputs)
     ctx.backend, ctx.plans = inputs[-1], selected_plans()
-    ctx.layouts = [(x.shape, x.dtype, _layouts.axes_by_speed(x)) for x in tensors]
     reads = TRAITS[name]["read_by_backward"]
     kept = [x if read else None for x, read in zip(tensors, reads, strict=True)]
+    ctx.layouts = [
+        None if read else (x.shape, x.dtype, _layouts.axes_by_speed(x))
+        for x, read in zip(tensors, reads, strict=True)
+    ]
     ctx.save_for_backward(*([output] if name in _SAVES_RESULT else kept))
 
 

@@ -18,6 +18,17 @@ int64_t Job::count() const {
   return count;
 }
 
+int64_t Job::distinct_count(int slot) const {
+  int64_t count = 1;
+  for (const Axis& axis : axes) count *= axis.strides[slot] != 0 ? axis.size : 1;
+  return count;
+}
+
+bool Job::is_linear() const {
+  if (pass != Pass::kBackward) return op->is_sum();
+  return op->reads[0] == ops::kReadsNothing && op->reads[1] == ops::kReadsNothing;
+}
+
 bool Job::is_summed(int slot) const {
   if (slot < kOutX || !operands[slot].present()) return false;
   for (const Axis& axis : axes) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/plan.h"
+#include "core/rounding.h"
 
 namespace dnnact {
 
@@ -46,7 +47,11 @@ struct Job {
   Axes axes;  // fastest first; at least one; none is empty
 
   int64_t count() const;
+  // How many elements of a slot the job touches.
+  int64_t distinct_count(int slot) const;
   bool is_summed(int slot) const;
+  // Whether every output is a fixed multiple of one input, so that summing may come first.
+  bool is_linear() const;
   // Appends a slower axis, or merges it into the last where every operand allows.
   void add_axis(const Axis& axis);
 };
@@ -74,7 +79,5 @@ Job transfer_job(const Job& from, const Job& to, int slot);
 
 // Adds up `parts` dense partial sums, `part_bytes` apart, into the slot's place in `to`.
 Job combine_job(const Job& partial, const Job& to, int slot, int64_t parts, int64_t part_bytes);
-
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 }  // namespace dnnact

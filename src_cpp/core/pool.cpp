@@ -12,6 +12,7 @@
 
 #include "core/errors.h"
 #include "core/locks.h"
+#include "core/rounding.h"
 
 namespace dnnact::pool {
 namespace {
@@ -35,8 +36,6 @@ State& state() {
   static State& instance = *new State;
   return instance;
 }
-
-size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
 
 // Eight sizes per doubling, so that ragged lengths share buffers and waste at most an eighth.
 size_t size_class(size_t bytes) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/dtype.h"
+#include "ops/list.h"
 
 namespace dnnact::cpu {
 
@@ -29,16 +30,25 @@ struct Port {
   Store store;
   // Where to prefetch, in bytes. The hardware stops at each 4 KiB page, so this gains 5 to 20%.
   int32_t ahead = kUsualAhead;
+  int64_t down = 0;  // bytes from one row to the next
 };
 
 struct Tile {
   Port ports[5];  // by Slot
   int64_t count;
   double reals[2];
+  int64_t row = 0;  // its length, for a row kernel
 };
 
-// The count is a multiple of the set's block.
+// A flat kernel takes a count that is a multiple of the set's block.
 using Kernel = void (*)(const Tile&);
+
+// A row kernel takes rows from the set's lanes to kLongestRow long, whose ports are dense and all
+// of one dtype. The exceptions are of the compute type: an output that adds, and a constant operand
+// and its gradient, which have one value per row.
+constexpr int64_t kLongestRow = 16384;
+enum class RowForm : uint8_t { kNoConstant, kConstantX, kConstantY };
+using RowKernels = Kernel (*)(ops::Pass pass, RowForm form, DType dtype);
 
 // Where oneDNN is trusted: inside [low, high], except nonzero magnitudes in [gap_start, gap_end).
 struct Trust {
@@ -52,11 +62,15 @@ struct Trust {
 // past their ends.
 struct KernelSet {
   int64_t block;
+  int64_t lanes;
   const Kernel (*formulas)[3];  // by operation id and Pass
+  const RowKernels* rows;       // by operation id; null where there are none
   // (outer, inner) -> (outer, copies, inner)
   void (*expand)(const char* from, char* to, int64_t outer, int64_t copies, int64_t inner);
   // (outer, terms, inner) -> (outer, inner), summed pairwise
   void (*fold)(const Port& from, char* to, int64_t outer, int64_t terms, int64_t inner);
+  // (rows, count) -> (count), where the rows are `from.down` apart
+  void (*add_rows)(const Port& from, char* to, int64_t rows, int64_t count);
   // Kahan's sum; `restart` ignores what `sums` and `errors` held
   void (*add_compensated)(const char* values, char* sums, char* errors, int64_t count,
                           bool restart);

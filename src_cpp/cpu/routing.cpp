@@ -12,7 +12,7 @@ namespace {
 
 // The table behind `auto`, from `python -m bench.checks routing`. oneDNN keeps the forward pass of
 // exact operations, where both backends give the same bits and so the size may decide.
-constexpr int64_t kFewestForOneDnn = int64_t{1} << 19;
+constexpr int64_t kFewestForOneDnn = int64_t{1} << 20;
 constexpr int64_t kMostForOneDnn = int64_t{1} << 21;
 
 bool is_one_of(const std::string& name, std::initializer_list<const char*> names) {

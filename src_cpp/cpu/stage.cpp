@@ -10,10 +10,12 @@ Stage::Stage(const Job& job, const Tiling& tiling, int slot, char* buffer, char*
       operand_(job.operands[slot]),
       buffer_(buffer),
       spare_(spare),
+      per_row_(tiling.row_kernel && tiling.row_kernel->constant[slot]),
       staged_(unused_port(job.compute)) {
-  for (int i = 0; i <= tiling.split; ++i) {
+  if (per_row_ && tiling.split == 0) runs_.push_back({1, 0});
+  for (int i = per_row_ ? 1 : 0; i <= tiling.split; ++i) {
     const Run run{i == tiling.split ? tiling.steps : job.axes[i].size, job.axes[i].strides[slot]};
-    const bool merges = i > 0 && run.stride == runs_.back().stride * runs_.back().size;
+    const bool merges = !runs_.empty() && run.stride == runs_.back().stride * runs_.back().size;
     if (!merges) runs_.push_back({1, run.stride});
     last_run_per_step_ = runs_.back().size;
     runs_.back().size *= run.size;
@@ -26,6 +28,12 @@ Stage::Stage(const Job& job, const Tiling& tiling, int slot, char* buffer, char*
     span *= run.size;
   }
   in_place_ = runs_.size() == 1 && usable_in_place(job, slot, runs_[0].stride);
+  if (tiling.row_kernel) {
+    in_place_ = !per_row_ || (in_place_ && operand_.dtype == job.compute);
+    if (tiling.split > 0) down_ = per_row_ ? size_of(job.compute) : job.axes[1].strides[slot];
+
+    can_stream_ = runs_.size() == 1 || down_ % 64 == 0;
+  }
   if (!in_place_) return;
   end_ = operand_.data + size_of(operand_.dtype);
   for (const Axis& axis : job.axes)
@@ -34,7 +42,7 @@ Stage::Stage(const Job& job, const Tiling& tiling, int slot, char* buffer, char*
 
 // Fits the runs to a tile of `steps` steps, and returns the count of distinct elements.
 int64_t Stage::resize(int64_t steps) {
-  runs_.back().size = last_run_per_step_ * steps;
+  if (last_run_per_step_ > 0) runs_.back().size = last_run_per_step_ * steps;
   if (runs_.back().stride != 0) kept_.back().size = runs_.back().size;
   int64_t count = 1;
   for (const Run& run : kept_) count *= run.size;
@@ -51,6 +59,7 @@ void Stage::read(int64_t offset, int64_t count, DType wanted) {
     from = buffer_;
   }
   convert(dense_port(from, operand_.dtype), dense_port(spare_, wanted), count);
+
   trade();
 }
 
@@ -73,7 +82,7 @@ void Stage::restage(int64_t offset, int64_t steps) {
     char* to = buffer_;
     draw(offset, runs_.size() - 1, to);
   } else {
-    if (kept_.size() == runs_.size() && kernels_take(dtype, operand_.dtype)) dtype = operand_.dtype;
+    if (!folds() && !per_row_ && kernels_take(dtype, operand_.dtype)) dtype = operand_.dtype;
     read(offset, outer, dtype);
   }
   int64_t inner = 1;
@@ -88,6 +97,7 @@ void Stage::restage(int64_t offset, int64_t steps) {
   }
   staged_ = dense_port(buffer_, dtype);
   if (kept_.empty()) staged_.step = 0;
+  staged_.down = staged_.step;
 }
 
 int64_t Stage::fold(Port terms, int64_t steps) {
@@ -110,6 +120,7 @@ int64_t Stage::fold(Port terms, int64_t steps) {
 void Stage::write(int64_t offset, int64_t steps, char* values) {
   const int64_t count = resize(steps);
   char* target = operand_.data + offset;
+
   const bool plain = dense_ && !operand_.byte_swapped;
   const int64_t item_bytes = size_of(operand_.dtype);
   if (job_.accumulate) {

@@ -1,5 +1,5 @@
-// A summed output. Kernels add a few tiles into one buffer; the buffer is folded pairwise; the
-// folds are added with compensation. So no rounding error grows with the length.
+// A summed output. A few tiles are added into one buffer; the buffer is folded pairwise; the folds
+// are added with compensation. So no rounding error grows with the length.
 #pragma once
 
 #include "cpu/stage.h"
@@ -20,20 +20,33 @@ class Sum {
 
  private:
   static constexpr int kTilesPerFold = 8;
+  static constexpr int kTilesPerStack = 32;
+  // In a linear job the source is summed where it lies, and the kernel runs on the sums.
+  enum class Terms : uint8_t {
+    kFromKernel,
+    kRowSums,       // a row kernel has summed each row
+    kFoldedSource,  // tile by tile
+    kStackedSource  // several pieces of long rows at once
+  };
+  static Terms choose_terms(const Job& job, const Tiling& tiling, int slot, const Stage& stage);
 
+  bool joins_pending(const Port& source, int64_t steps) const;
+  void take_source(const Port& source, int64_t count, const Stage& stage);
   void fold_pending();
   char* carry(int64_t total);
   void apply_kernel(char* sums) const;
 
   const Job& job_;
+  const Tiling& tiling_;
   const int slot_;
   Stage& stage_;
   const KernelSet& kernels_;
   char* const totals_;
   const int64_t total_bytes_;
   const bool interleaved_;  // each tile belongs to another total
-  const bool folds_source_;
-  int pending_ = 0;  // tiles in the buffer, not yet folded
+  const Terms terms_;
+  int pending_ = 0;  // tiles not yet folded
+  Port stack_;       // where they lie, for kStackedSource
   int64_t steps_ = 0;
   int64_t folded_ = 0;  // values in the buffer after the last fold
   bool carried_ = false;

@@ -7,9 +7,14 @@
 #include <atomic>
 #include <cstdlib>
 #include <exception>
+#include <vector>
 
 namespace dnnact::cpu {
 namespace {
+
+constexpr int64_t kBatchesPerShare = 12;
+// Looking at a share costs a cache miss, so a member helps only a few others.
+constexpr int kSharesVisited = 4;
 
 std::atomic<int> limit{1};
 std::atomic<int> callers{0};
@@ -46,19 +51,40 @@ Team::~Team() {
   if (counted_) callers.fetch_sub(1);
 }
 
-void Team::share(int64_t tasks, const std::function<void(int64_t, int64_t)>& work) const {
-  if (workers_ == 1 || tasks == 1) return work(0, tasks);
+std::optional<Team::Tasks> Team::Member::take() {
+  for (; visited_ < std::min(count_, kSharesVisited); ++visited_) {
+    Share& share = shares_[(index_ + visited_) % count_];
+    if (share.next.load(std::memory_order_relaxed) >= share.end) continue;
+    const int64_t first = share.next.fetch_add(batch_, std::memory_order_relaxed);
+    if (first < share.end) return Tasks{first, std::min(first + batch_, share.end)};
+  }
+  return std::nullopt;
+}
+
+void Team::share(int64_t tasks, const std::function<void(Member&)>& work) const {
+  const auto members = static_cast<int>(std::min<int64_t>(workers_, tasks));
+  if (members == 1) {
+    Share all{{0}, tasks};
+    Member alone(&all, 1, 0, tasks);
+    return work(alone);
+  }
+  std::vector<Share> shares(members);
+  for (int i = 0; i < members; ++i) {
+    const int64_t first = i == 0 ? 0 : shares[i - 1].end;
+    shares[i].next.store(first, std::memory_order_relaxed);
+    shares[i].end = first + tasks / members + (i < tasks % members ? 1 : 0);
+  }
+  const int64_t batch = std::max<int64_t>(tasks / members / kBatchesPerShare, 1);
   std::exception_ptr failure;
   std::atomic_flag failed = ATOMIC_FLAG_INIT;
 #pragma omp parallel num_threads(region_size_)
   {
-    const int64_t members = std::min<int64_t>({workers_, omp_get_num_threads(), tasks});
-    const int64_t me = omp_get_thread_num();
-    const auto start = [&](int64_t member) {
-      return tasks / members * member + std::min(member, tasks % members);
-    };
     try {
-      if (me < members) work(start(me), start(me + 1));
+      // OpenMP may grant fewer threads than were asked for.
+      for (int index = omp_get_thread_num(); index < members; index += omp_get_num_threads()) {
+        Member member(shares.data(), members, index, batch);
+        work(member);
+      }
     } catch (...) {
       if (!failed.test_and_set()) failure = std::current_exception();
     }

@@ -1,8 +1,10 @@
 // One thread budget for all callers: a call has the whole OpenMP team, or runs alone.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
+#include <optional>
 
 namespace dnnact::cpu {
 
@@ -12,6 +14,30 @@ int usable_threads();
 
 class Team {
  public:
+  struct Tasks {
+    int64_t first;
+    int64_t last;
+  };
+  struct alignas(64) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
+  // Works through its own contiguous share, and then helps its neighbours: on a shared machine one
+  // core is often much slower than another.
+  class Member {
+   public:
+    Member(Share* shares, int count, int index, int64_t batch)
+        : shares_(shares), count_(count), index_(index), batch_(batch) {}
+    std::optional<Tasks> take();
+
+   private:
+    Share* shares_;
+    int count_;
+    int index_;
+    int64_t batch_;
+    int visited_ = 0;
+  };
   // Takes up to `useful` threads, unless another caller is computing.
   explicit Team(int64_t useful);
   ~Team();
@@ -19,8 +45,8 @@ class Team {
   Team& operator=(const Team&) = delete;
 
   int size() const { return workers_; }
-  // Gives each member one contiguous share [first, last) of the tasks.
-  void share(int64_t tasks, const std::function<void(int64_t, int64_t)>& work) const;
+  // Calls `work` on each member, which takes tasks until none is left.
+  void share(int64_t tasks, const std::function<void(Member&)>& work) const;
 
  private:
   bool counted_;

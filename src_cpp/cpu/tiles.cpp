@@ -114,6 +114,18 @@ void run_kernel(Kernel kernel, int64_t block, const Tile& tile) {
   }
 }
 
+TileRunner::TileRunner(const Job& job, const TileEngine* engine)
+    : engine_(engine),
+      kernel_(kernels_for(job.compute).formulas[job.op->id][static_cast<int>(job.pass)]),
+      block_(kernels_for(job.compute).block) {}
+
+bool usable_in_place(const Job& job, int slot, int64_t stride) {
+  const Operand& operand = job.operands[slot];
+  if (slot >= kOutX && job.accumulate && operand.dtype != job.compute) return false;
+  return operand.source == Operand::Source::kMemory && !operand.byte_swapped &&
+         stride == size_of(operand.dtype) && kernels_take(job.compute, operand.dtype);
+}
+
 Port unused_port(DType compute) { return {zeros, 0, compute, Store::kSkip}; }
 
 void convert(const Port& from, const Port& to, int64_t count) {
@@ -132,6 +144,20 @@ void convert(const Port& from, const Port& to, int64_t count) {
   } else {
     convert_through_float32(from, to, count);
   }
+}
+
+void add_rows(const Port& from, const Port& to, int64_t rows, int64_t count) {
+  const KernelSet& set = kernels_for(to.dtype);
+  if (count >= set.block) {
+    const int64_t last = count - set.block;
+    set.add_rows(from, to.data, rows, count & -set.block);
+    if (count % set.block != 0)
+      set.add_rows(advanced(from, last), advanced(to, last).data, rows, set.block);
+    return;
+  }
+  Port row = from;
+  for (int64_t i = 0; i < rows; ++i, row.data += row.down)
+    convert(row, dense_port(to.data, to.dtype, i == 0 ? Store::kPlain : Store::kAdd), count);
 }
 
 char* thread_scratch(ScratchUser user, int64_t bytes) {

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "cpu/tiles.h"
-
 namespace dnnact::cpu {
 namespace {
 
@@ -11,16 +9,15 @@ namespace {
 constexpr int64_t kStagedTile = 4096;
 constexpr int64_t kFoldedTile = 16384;
 constexpr int64_t kUnstagedTile = 131072;
-// From this length on, a kernel call per row is cheaper than staging several rows.
-constexpr int64_t kShortestLoneRow = 128;
+
 constexpr int64_t kSmallestTile = 256;
+constexpr int64_t kTilesPerThread = 8;
+constexpr int64_t kShortestShared = 8192;
 
 constexpr int64_t kTasksWanted = 64;
 constexpr int64_t kLeastTilesPerPart = 8;
 constexpr int64_t kTotalsBudget = int64_t{128} << 10;
 constexpr int64_t kPartialsBudget = int64_t{256} << 10;
-
-int64_t round_up(int64_t value, int64_t step) { return divide_up(value, step) * step; }
 
 bool rows_need_no_staging(const Job& job) {
   for (int slot = 0; slot < kSlotCount; ++slot) {
@@ -34,44 +31,72 @@ bool rows_need_no_staging(const Job& job) {
 
 }  // namespace
 
-bool usable_in_place(const Job& job, int slot, int64_t stride) {
-  const Operand& operand = job.operands[slot];
-  if (slot >= kOutX && job.accumulate && operand.dtype != job.compute) return false;
-  return operand.source == Operand::Source::kMemory && !operand.byte_swapped &&
-         stride == size_of(operand.dtype) && kernels_take(job.compute, operand.dtype);
+Tiling::Tiling(const Job& job, int threads, const TileEngine* engine) {
+  if (engine != nullptr || !cut_for_row_kernel(job)) {
+    const int64_t first = job.axes[0].size;
+    if (rows_need_no_staging(job) && (job.axes.size() == 1 || first >= kShortestLoneRow)) {
+      cut_unstaged(job, threads, engine);
+      return;
+    }
+    const bool folds = job.is_linear() && (job.is_summed(kOutX) || job.is_summed(kOutY));
+    cut_staged(job, folds ? kFoldedTile : kStagedTile, job.axes.size() - 1);
+  }
+  choose_parts(job);
 }
 
-Tiling::Tiling(const Job& job, int threads) {
+bool Tiling::cut_for_row_kernel(const Job& job) {
+  const std::optional<RowKernel> kernel = find_row_kernel(job);
+  if (!kernel) return false;
+  const auto fills_buffer = [&](int slot) {
+    return job.is_summed(slot) && !kernel->constant[slot];
+  };
+  const bool buffered = fills_buffer(kOutX) || fills_buffer(kOutY);
+  cut_staged(job, buffered ? kStagedTile : kLongestRow, kernel->last_axis);
+  if (row * steps < std::min(kSmallestTile, job.count()) || row * last_steps < kernel->lanes)
+    return false;
+  if (!buffered) size_buffers(job, divide_up(row * steps, job.axes[0].size));
+  row_kernel = kernel;
+  return true;
+}
+
+void Tiling::cut_unstaged(const Job& job, int threads, const TileEngine* engine) {
   const int64_t first = job.axes[0].size;
-  if (rows_need_no_staging(job) && (job.axes.size() == 1 || first >= kShortestLoneRow)) {
-    const bool few_rows = job.count() / first < 8 * int64_t{threads};
-    shape_tile(job, kUnstagedTile, few_rows ? threads : 1, true);
-    order_tiles(job);
-    plain_rows = job.axes.size() > 1 && steps == first;
-    for (int slot = 0; slot < kOutX; ++slot) {
-      plain_rows = plain_rows && (!job.operands[slot].present() || job.axes[0].strides[slot] != 0);
-    }
-    buffer_bytes = 2 * kBlockBytes;  // only a constant is ever staged
-    return;
+  const bool few_rows = job.count() / first < 8 * int64_t{threads};
+  // Several tiles for each thread, so that a slow one can be helped.
+  const int64_t share = job.count() / threads;
+  const bool subdivide = threads > 1 && engine == nullptr;
+  const int64_t capacity = subdivide
+                               ? std::clamp(share / kTilesPerThread, kShortestShared, kUnstagedTile)
+                               : kUnstagedTile;
+  shape_tile(job, capacity, few_rows ? threads : 1, 0);
+  if (engine != nullptr) set_steps(first, engine->best_length(share).value_or(steps));
+  order_tiles(job);
+  plain_rows = job.axes.size() > 1 && steps == first;
+  for (int slot = 0; slot < kOutX; ++slot) {
+    plain_rows = plain_rows && (!job.operands[slot].present() || job.axes[0].strides[slot] != 0);
   }
-  const bool only_folds = job.op->reads[0] == ops::kReadsNothing &&
-                          job.op->reads[1] == ops::kReadsNothing &&
-                          (job.is_summed(kOutX) || job.is_summed(kOutY));
-  for (int64_t capacity = only_folds ? kFoldedTile : kStagedTile;; capacity /= 2) {
-    shape_tile(job, capacity, 1, false);
+  size_buffers(job, 1);  // only a constant is ever staged
+}
+
+void Tiling::cut_staged(const Job& job, int64_t capacity, int last_axis) {
+  for (;; capacity /= 2) {
+    shape_tile(job, capacity, 1, last_axis);
     order_tiles(job);
     const int64_t open = open_totals(secondary()) * total_bytes[secondary() - kOutX];
     if (open <= kTotalsBudget || capacity <= kSmallestTile) break;
   }
-  // The odd padding keeps the buffers from all mapping to the same cache sets.
-  buffer_bytes = round_up(row * steps * size_of(job.compute), kBlockBytes) + kBlockBytes + 64;
-  choose_parts(job);
+  size_buffers(job, row * steps);
 }
 
-void Tiling::shape_tile(const Job& job, int64_t capacity, int64_t pieces_multiple, bool one_row) {
+void Tiling::size_buffers(const Job& job, int64_t values) {
+  // The odd padding keeps the buffers from all mapping to the same cache sets.
+  buffer_bytes = round_up(values * size_of(job.compute), kBlockBytes) + kBlockBytes + 64;
+}
+
+void Tiling::shape_tile(const Job& job, int64_t capacity, int64_t pieces_multiple, int last_axis) {
   split = 0;
   row = 1;
-  while (!one_row && split + 1 < job.axes.size() && row * job.axes[split].size <= capacity / 2) {
+  while (split < last_axis && row * job.axes[split].size <= capacity / 2) {
     row *= job.axes[split++].size;
   }
   const int64_t size = job.axes[split].size;
@@ -82,6 +107,11 @@ void Tiling::shape_tile(const Job& job, int64_t capacity, int64_t pieces_multipl
   if (steps < size && whole_blocks <= most) {
     steps = std::min({round_up(steps, whole_blocks), most / whole_blocks * whole_blocks, size});
   }
+  set_steps(size, steps);
+}
+
+void Tiling::set_steps(int64_t size, int64_t wanted) {
+  steps = std::min(wanted, size);
   last_steps = size - (divide_up(size, steps) - 1) * steps;
 }
 
@@ -101,7 +131,7 @@ void Tiling::order_tiles(const Job& job) {
     for (int i = 0; i <= split; ++i) {
       if (job.axes[i].strides[slot] != 0) bytes *= i == split ? steps : job.axes[i].size;
     }
-    total_bytes[slot - kOutX] = job.is_summed(slot) ? round_up(bytes, 64) : 0;
+    total_bytes[slot - kOutX] = job.is_summed(slot) ? round_up<int64_t>(bytes, 64) : 0;
   }
   // The secondary output keeps a total open for each of the primary's tiles: choose the cheaper.
   const bool both = tiles[0] > 1 && tiles[1] > 1;
@@ -124,19 +154,12 @@ void Tiling::order_tiles(const Job& job) {
 }
 
 void Tiling::choose_parts(const Job& job) {
-  int64_t part_bytes = size_of(job.compute);
-  for (const Axis& axis : job.axes) part_bytes *= axis.strides[parted_slot()] != 0 ? axis.size : 1;
+  const int64_t part_bytes = job.distinct_count(parted_slot()) * size_of(job.compute);
   const int64_t budget = std::max(kPartialsBudget, job.count() / 16);
   const int64_t most =
       std::min({divide_up(kTasksWanted, independent), parted_tiles(),
                 primary_tiles * secondary_tiles / kLeastTilesPerPart, budget / part_bytes});
   while (2 * parts <= most) parts *= 2;
-}
-
-bool Tiling::folds_source(const Job& job, int slot) const {
-  if (!job.is_summed(slot) || job.op->reads[slot - kOutX] != ops::kReadsNothing) return false;
-  return std::any_of(job.axes.begin(), job.axes.begin() + split + 1,
-                     [slot](const Axis& axis) { return axis.strides[slot] == 0; });
 }
 
 int64_t Tiling::scratch_bytes() const {

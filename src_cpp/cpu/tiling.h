@@ -2,12 +2,14 @@
 // of a sum depends on the layout alone, never on the thread count.
 #pragma once
 
-#include "core/job.h"
+#include "cpu/row_form.h"
+#include "cpu/tiles.h"
 
 namespace dnnact::cpu {
 
 struct Tiling {
-  Tiling(const Job& job, int threads);
+  // `engine` may be null. It takes only flat tiles.
+  Tiling(const Job& job, int threads, const TileEngine* engine);
 
   // A tile is the axes before `split`, whole, times up to `steps` steps along `split`.
   int split = 0;
@@ -16,6 +18,7 @@ struct Tiling {
   int64_t last_steps = 1;
   // Each tile is a whole row of the job's first axis, and no operand is staged.
   bool plain_rows = false;
+  std::optional<RowKernel> row_kernel;
 
   // The axes between tiles, fastest first, in three groups: those that only the `primary` output
   // sums over, those that only the other output sums over, and the rest.
@@ -42,14 +45,16 @@ struct Tiling {
     return slot != primary && secondary_tiles > 1 ? primary_tiles : 1;
   }
   int64_t scratch_bytes() const;
-  // A gradient that reads no input is linear in the incoming one. So where a tile has an axis to
-  // sum over, the incoming one is folded where it lies and the kernel runs on the sums.
-  bool folds_source(const Job& job, int slot) const;
   // Fills in `outer`; call it again after an operand has moved.
   void order_tiles(const Job& job);
 
  private:
-  void shape_tile(const Job& job, int64_t capacity, int64_t pieces_multiple, bool one_row);
+  bool cut_for_row_kernel(const Job& job);
+  void cut_unstaged(const Job& job, int threads, const TileEngine* engine);
+  void cut_staged(const Job& job, int64_t capacity, int last_axis);
+  void shape_tile(const Job& job, int64_t capacity, int64_t pieces_multiple, int last_axis);
+  void set_steps(int64_t size, int64_t wanted);
+  void size_buffers(const Job& job, int64_t values);
   void choose_parts(const Job& job);
 };
 
@@ -82,8 +87,5 @@ class Cursor {
 };
 
 inline int source_slot(const Job& job) { return job.pass == Pass::kForward ? kInX : kIncoming; }
-
-// Whether kernels can use this operand where it lies, given the stride between its elements.
-bool usable_in_place(const Job& job, int slot, int64_t stride);
 
 }  // namespace dnnact::cpu

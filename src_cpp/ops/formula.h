@@ -102,7 +102,8 @@ struct Formula {
   static constexpr bool kFlushes = true;
   // Whether the struct has from_output(dy, y).
   static constexpr bool kFromOutput = false;
-  // The inputs that each gradient reads.
+  // What each gradient reads.
+  static constexpr bool kReadsIncoming = true;
   static constexpr Reads kForX = kReadsX;
   static constexpr Reads kForY = kReadsNothing;
 

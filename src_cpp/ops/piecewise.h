@@ -127,6 +127,7 @@ template <class V>
 struct Round : Formula<V> {
   static constexpr Signature kSignature{"round"};
   static constexpr bool kFlushes = false;
+  static constexpr bool kReadsIncoming = false;
   static constexpr Reads kForX = kReadsNothing;
   DNNACT_FN V forward(V x) const { return nearest_integer(x); }
   DNNACT_FN V backward(V /*dy*/, V /*x*/) const { return V(0); }

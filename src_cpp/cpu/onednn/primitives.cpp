@@ -121,6 +121,14 @@ void Primitives::run(const Tile& tile) const {
   }
 }
 
+// A tile of any other length would end in a run of short primitives.
+std::optional<int64_t> Primitives::best_length(int64_t share) const {
+  for (int length = first_length_; length <= kFirstCachedLength; ++length) {
+    if (share >= 2 * kLengths[length]) return kLengths[length];
+  }
+  return std::nullopt;
+}
+
 void Primitives::run_piece(int length, const Tile& piece) const {
   const int64_t count = kLengths[length];
   const auto usable = [&](const Port& port) { return piece.count == count && is_plain(port); };

@@ -21,6 +21,7 @@ class Primitives : public TileEngine {
   Primitives(const Operation& op, const Reals& reals, Pass pass, const Primitives* forward);
 
   void run(const Tile& tile) const override;
+  std::optional<int64_t> best_length(int64_t share) const override;
   const std::string& implementation() const { return implementation_; }
 
  private:

@@ -2,7 +2,7 @@
 #include "cpu/kernels.h"
 
 #include "cpu/simd/reshape.h"
-#include "cpu/simd/vec.h"
+#include "cpu/simd/rows.h"
 #include "ops/list.h"
 #include "ops/random.h"
 
@@ -18,32 +18,26 @@ static_assert(Vec::kCount <= kLongestBlock && sizeof(Vec) <= kBlockBytes);
 DNNACT_FN Vec read(const Port& port, int64_t index) {
   const char* from = port.data + index * port.step;
   prefetch<sizeof(Vec)>(from + port.ahead);
-#if DNNACT_LANE_BITS == 32
-  if (port.dtype != DType::kFloat32) {
-    return port.dtype == DType::kFloat16 ? Vec::read<Halves, from_float16>(from)
-                                         : Vec::read<Halves, from_bfloat16>(from);
-  }
-#endif
-  return read_plain(from);
+  return with_storage(port.dtype, [&](auto source) DNNACT_INLINE { return source.read(from); });
 }
 
-DNNACT_FN void write(const Port& port, int64_t index, Vec value) {
+DNNACT_FN void write(const Port& port, int64_t index, Vec value, bool may_signal) {
   char* to = port.data + index * port.step;
-  const bool streaming = port.store == Store::kStream;
-#if DNNACT_LANE_BITS == 32
-  if (port.dtype != DType::kFloat32) {
-    return port.dtype == DType::kFloat16 ? value.write<Halves, to_float16>(to, streaming)
-                                         : write_bfloat16(to, value, streaming);
-  }
-#endif
-  if (port.store == Store::kAdd) value = value + read_plain(to);
-  value.write<Reg, unchanged>(to, streaming);
+  with_storage(port.dtype, [&](auto target) DNNACT_INLINE {
+    if (target.kNeedsQuietNan && rarely(may_signal))
+      value = where(ops::is_nan(value), ops::not_a_number<Vec>(), value);
+    if (usually(port.store == Store::kPlain)) return target.write(to, value, false);
+    if (port.store == Store::kStream) return target.write(to, value, true);
+    if (port.store == Store::kAdd && target.kBytes == Plain::kBytes)
+      Plain::write(to, value + Plain::read(to));
+  });
 }
 
 template <class F, Pass kPass>
 void apply(const Tile& tile) {
   constexpr bool kTwoInputs = F::kPairing != ops::Pairing::kNone;
   constexpr bool kTwoOutputs = kTwoInputs && kPass == Pass::kBackward;
+  constexpr bool kReadsIncoming = kPass != Pass::kForward && F::kReadsIncoming;
   const F formula =
       ops::bind<F>(static_cast<Real>(tile.reals[0]), static_cast<Real>(tile.reals[1]));
   // Local copies, since a store through char* could otherwise change them.
@@ -53,12 +47,16 @@ void apply(const Tile& tile) {
   const Port out_x = tile.ports[3];
   const Port out_y = tile.ports[4];
   const int64_t count = tile.count;
+  // Only a float32 that is passed on untouched can be a signalling NaN with no payload in its upper
+  // half.
+  const Port& passed_on = kPass == Pass::kForward ? x : incoming;
+  const bool may_signal = passed_on.dtype == DType::kFloat32;
   for (int64_t i = 0; i < count; i += Vec::kCount) {
     const ops::Gradients<Vec> result =
-        ops::evaluate<kPass>(formula, kPass == Pass::kForward ? Vec(0) : read(incoming, i),
-                             read(x, i), kTwoInputs ? read(y, i) : Vec(0));
-    if (!kTwoOutputs || out_x.store != Store::kSkip) write(out_x, i, result.x);
-    if (kTwoOutputs && out_y.store != Store::kSkip) write(out_y, i, result.y);
+        ops::evaluate<kPass>(formula, kReadsIncoming ? read(incoming, i) : Vec(0), read(x, i),
+                             kTwoInputs ? read(y, i) : Vec(0));
+    write(out_x, i, result.x, may_signal);
+    if constexpr (kTwoOutputs) write(out_y, i, result.y, may_signal);
   }
 }
 
@@ -68,10 +66,11 @@ constexpr Kernel from_output_kernel() {
   return nullptr;
 }
 
-template <class Formulas>
+template <class Wide = ops::Operations<Vec>, class Narrow = ops::Operations<Single>>
 struct Table;
-template <class... F>
-struct Table<ops::List<F...>> {
+template <class... F, class... Narrow>
+struct Table<ops::List<F...>, ops::List<Narrow...>> {
+  static constexpr RowKernels kRowKernels[] = {row_kernels<F, Narrow>()...};
   static constexpr Kernel kKernels[][3] = {
       {apply<F, Pass::kForward>, apply<F, Pass::kBackward>, from_output_kernel<F>()}...};
 };
@@ -100,7 +99,7 @@ bool all_trusted(const char* values, int64_t count, const Trust& trust) {
     // As integers, magnitudes keep their order and NaN is the largest.
     Flags largest[kRegisters] = {};
     for (int64_t i = 0; i < count; i += Vec::kCount) {
-      const Vec sizes = magnitude(read_plain(values + i * kRealBytes));
+      const Vec sizes = magnitude(Plain::read(values + i * kRealBytes));
 #pragma GCC unroll 4
       for (int64_t j = 0; j < kRegisters; ++j) {
         largest[j] = largest[j] > (Flags)sizes.r[j] ? largest[j] : (Flags)sizes.r[j];
@@ -111,7 +110,7 @@ bool all_trusted(const char* values, int64_t count, const Trust& trust) {
     return !any_set(beyond);
   }
   for (int64_t i = 0; i < count; i += Vec::kCount) {
-    if (any(distrusted(read_plain(values + i * kRealBytes), bounds))) return false;
+    if (any(distrusted(Plain::read(values + i * kRealBytes), bounds))) return false;
   }
   return true;
 }
@@ -119,17 +118,16 @@ bool all_trusted(const char* values, int64_t count, const Trust& trust) {
 void patch(const char* values, const char* exact, char* results, int64_t count,
            const Trust& trust) {
   for (int64_t at = 0; at < count * kRealBytes; at += sizeof(Vec)) {
-    write_plain(results + at, where(distrusted(read_plain(values + at), trust),
-                                    read_plain(exact + at), read_plain(results + at)));
+    Plain::write(results + at, where(distrusted(Plain::read(values + at), trust),
+                                     Plain::read(exact + at), Plain::read(results + at)));
   }
 }
 
 }  // namespace
 
 extern const KernelSet DNNACT_KERNEL_SET;
-const KernelSet DNNACT_KERNEL_SET = {Vec::kCount,     Table<ops::Operations<Vec>>::kKernels,
-                                     expand,          fold,
-                                     add_compensated, draw_uniform,
-                                     all_trusted,     patch};
+const KernelSet DNNACT_KERNEL_SET = {
+    Vec::kCount, kLanes,          Table<>::kKernels, Table<>::kRowKernels, expand, fold,
+    add_rows,    add_compensated, draw_uniform,      all_trusted,          patch};
 
 }  // namespace dnnact::cpu

@@ -21,6 +21,8 @@
 #error "dnnact supports x86-64 and AArch64"
 #endif
 
+#define DNNACT_INLINE __attribute__((always_inline))  // for lambdas
+
 #if defined(__AVX512F__)
 #define DNNACT_REGISTER_BYTES 64
 #define DNNACT_X86_WIDTH(name) _mm512_##name
@@ -75,6 +77,10 @@ template <class Value>
 DNNACT_FN void store(void* to, Value value) {
   __builtin_memcpy(to, &value, sizeof value);
 }
+
+// Lays the usual path out straight: a cheap kernel is bound by the branches that it takes.
+DNNACT_FN bool usually(bool condition) { return __builtin_expect(condition ? 1 : 0, 1) != 0; }
+DNNACT_FN bool rarely(bool condition) { return !usually(!condition); }
 
 template <int64_t kBytes>
 DNNACT_FN void prefetch(const char* from) {
@@ -150,6 +156,9 @@ DNNACT_FN Reg to_bfloat16_pair(Reg a, Reg b) {
   const __m256i sum = _mm256_avg_epu16(_mm256_unpackhi_epi64(first, second), almost_half);
   const __m256i rounded = _mm256_adds_epi16(upper, _mm256_srli_epi16(sum, 15));
   return (Reg)_mm256_permute4x64_epi64(_mm256_max_epu16(rounded, upper), 0xd8);
+}
+DNNACT_FN Halves to_bfloat16(Reg x) {
+  return (Halves)_mm256_castsi256_si128((__m256i)to_bfloat16_pair(x, x));
 }
 DNNACT_FN void stream(void* to, Halves h) {
   _mm_stream_si128(static_cast<__m128i*>(to), (__m128i)h);

@@ -4,12 +4,10 @@
 #include <utility>
 
 #include "cpu/kernels.h"
-#include "cpu/simd/vec.h"
+#include "cpu/simd/storage.h"
 
 namespace dnnact::cpu {
 namespace {
-
-constexpr int64_t kRealBytes = sizeof(Real);
 
 void expand(const char* from, char* to, int64_t outer, int64_t copies, int64_t inner) {
   // Each row's last store spills into the next row, which is written afterwards.
@@ -30,18 +28,18 @@ void expand(const char* from, char* to, int64_t outer, int64_t copies, int64_t i
 }
 
 // Pairwise sums over memory of one dtype, a register or a Vec at a time.
-template <class Stored, Reg (*kWiden)(Stored)>
+template <class Source>
 struct Terms {
-  static constexpr int64_t kBytes = sizeof(Stored);
-  static constexpr int64_t kItemBytes = kBytes / kLanes;
+  static constexpr int64_t kBytes = Source::kBytes;
+  static constexpr int64_t kItemBytes = Source::kItemBytes;
 
   template <class Value>
   static DNNACT_FN Value read(const char* from) {
     if constexpr (sizeof(Value) == sizeof(Reg)) {
-      return kWiden(load<Stored>(from));
+      return Source::template read<Single>(from).r[0];
     } else {
       prefetch<kRegisters * kBytes>(from + kUsualAhead);
-      return Vec::read<Stored, kWiden>(from);
+      return Source::read(from);
     }
   }
 
@@ -90,12 +88,17 @@ DNNACT_FN Reg shuffle(Reg a, Reg b) {
 
 using EachLane = std::make_integer_sequence<int, kLanes>;
 
+template <int kGap, int... L>
+DNNACT_FN Reg swap_lanes(Reg x, std::integer_sequence<int, L...> /*lanes*/) {
+  return shuffle<(L ^ kGap)...>(x, x);
+}
+
 // Adds lanes kGap apart: a's sums go to the lanes without that bit, b's to those with it.
 template <int kGap, int... L>
 DNNACT_FN Reg add_across(Reg a, Reg b, std::integer_sequence<int, L...> /*lanes*/) {
   const Reg crossed = shuffle<((L & kGap) != 0 ? L : L + kLanes)...>(a, b);
   return shuffle<((L & kGap) != 0 ? L + kLanes : L)...>(a, b) +
-         shuffle<(L ^ kGap)...>(crossed, crossed);
+         swap_lanes<kGap>(crossed, EachLane{});
 }
 
 // Lane i of the result is the sum of the lanes of row(first + i).
@@ -106,6 +109,15 @@ DNNACT_FN Reg sum_each(const Row& row, int64_t first) {
   } else {
     return add_across<kRows / 2>(sum_each<kRows / 2>(row, first),
                                  sum_each<kRows / 2>(row, first + kRows / 2), EachLane{});
+  }
+}
+
+template <int kGap = kLanes / 2>
+DNNACT_FN Real sum_of_lanes(Reg x) {
+  if constexpr (kGap == 0) {
+    return x[0];
+  } else {
+    return sum_of_lanes<kGap / 2>(x + swap_lanes<kGap>(x, EachLane{}));
   }
 }
 
@@ -121,7 +133,7 @@ template <class Source, int kWhole>
 void fold_rows(const char* from, char* to, int64_t rows, int64_t terms) {
   const int64_t whole = (terms - 1) / kLanes;
   const Flags inside = lanes_below(static_cast<Integer>(terms - whole * kLanes), EachLane{});
-  const auto row = [&](int64_t index) __attribute__((always_inline)) {
+  const auto row = [&](int64_t index) DNNACT_INLINE {
     const char* start = from + index * terms * Source::kItemBytes;
     if constexpr (kWhole != kMany) prefetch<(kWhole + 1) * Source::kBytes>(start + kUsualAhead);
     const int64_t end = (kWhole == kMany ? whole : kWhole) * Source::kBytes;
@@ -152,8 +164,8 @@ void fold_as(const char* from, char* to, int64_t outer, int64_t terms, int64_t i
   for (int64_t i = 0; i < outer; ++i, from += terms * row, to += inner * kRealBytes) {
     int64_t at = 0;
     for (; at + Vec::kCount <= inner; at += Vec::kCount) {
-      write_plain(to + at * kRealBytes,
-                  Source::template sum<Vec>(from + at * Source::kItemBytes, terms, row));
+      Plain::write(to + at * kRealBytes,
+                   Source::template sum<Vec>(from + at * Source::kItemBytes, terms, row));
     }
     for (; at < inner; at += kLanes) {
       store(to + at * kRealBytes,
@@ -163,16 +175,35 @@ void fold_as(const char* from, char* to, int64_t outer, int64_t terms, int64_t i
 }
 
 void fold(const Port& from, char* to, int64_t outer, int64_t terms, int64_t inner) {
-  const std::make_integer_sequence<int, kMany + 1> lengths;
-#if DNNACT_LANE_BITS == 32
-  if (from.dtype == DType::kFloat16) {
-    return fold_as<Terms<Halves, from_float16>>(from.data, to, outer, terms, inner, lengths);
+  with_storage(from.dtype, [&](auto source) {
+    fold_as<Terms<decltype(source)>>(from.data, to, outer, terms, inner,
+                                     std::make_integer_sequence<int, kMany + 1>{});
+  });
+}
+
+// Four rows at a time: as many streams as the processor prefetches well.
+template <class Source>
+void add_rows_as(const char* from, int64_t down, char* to, int64_t rows, int64_t count) {
+  for (int64_t done = 0; done < rows; done += 4, from += 4 * down) {
+    const auto add = [&](auto terms) DNNACT_INLINE {
+      for (int64_t at = 0; at < count; at += Vec::kCount) {
+        const char* start = from + at * Source::kItemBytes;
+        const auto read = [&](int64_t row)
+                              DNNACT_INLINE { return Source::read(start + row * down); };
+        Vec sum = read(0);
+        for (int64_t row = 1; row < terms; ++row) sum = sum + read(row);
+        Plain::write(to + at * kRealBytes,
+                     done == 0 ? sum : sum + Plain::read(to + at * kRealBytes));
+      }
+    };
+    done + 4 <= rows ? add(std::integral_constant<int64_t, 4>{}) : add(rows - done);
   }
-  if (from.dtype == DType::kBFloat16) {
-    return fold_as<Terms<Halves, from_bfloat16>>(from.data, to, outer, terms, inner, lengths);
-  }
-#endif
-  fold_as<Terms<Reg, unchanged>>(from.data, to, outer, terms, inner, lengths);
+}
+
+void add_rows(const Port& from, char* to, int64_t rows, int64_t count) {
+  with_storage(from.dtype, [&](auto source) {
+    add_rows_as<decltype(source)>(from.data, from.down, to, rows, count);
+  });
 }
 
 void add_compensated(const char* values, char* sums, char* errors, int64_t count, bool restart) {

@@ -30,7 +30,7 @@ struct VecOf {
   DNNACT_FN explicit VecOf(Real value) : r{(static_cast<void>(I), broadcast(value))...} {}
   DNNACT_FN explicit VecOf(decltype(static_cast<void>(I), Reg{})... parts) : r{parts...} {}
 
-  // Conversions between memory and registers; `Stored` is one register's worth.
+  // For storage.h.
   template <class Stored, Reg (*kWiden)(Stored)>
   static DNNACT_FN V read(const char* from) {
     const Stored parts[] = {load<Stored>(from + I * sizeof(Stored))...};  // braces keep the order
@@ -97,23 +97,8 @@ using Vec = VecOf<0, 1>;
 #else
 using Vec = VecOf<0, 1, 2, 3>;
 #endif
+using Single = VecOf<0>;
 constexpr int64_t kRegisters = Vec::kCount / kLanes;
-
-DNNACT_FN Reg unchanged(Reg x) { return x; }
-DNNACT_FN Vec read_plain(const char* from) { return Vec::read<Reg, unchanged>(from); }
-DNNACT_FN void write_plain(char* to, Vec value) { value.write<Reg, unchanged>(to, false); }
-
-#if DNNACT_LANE_BITS == 32
-DNNACT_FN void write_bfloat16(char* to, Vec value, bool streaming) {
-#if DNNACT_REGISTER_BYTES == 32
-  const VecOf<0, 1> packed(to_bfloat16_pair(value.r[0], value.r[1]),
-                           to_bfloat16_pair(value.r[2], value.r[3]));
-  packed.write<Reg, unchanged>(to, streaming);
-#else
-  value.write<Halves, to_bfloat16>(to, streaming);
-#endif
-}
-#endif
 
 }  // namespace
 }  // namespace dnnact::cpu
