@@ -21,6 +21,7 @@ constexpr Trust kFinite{-FLT_MAX, FLT_MAX, 0};
 constexpr Trust kNormal{-FLT_MAX, FLT_MAX, FLT_MIN};
 // oneDNN's transcendental kernels are accurate here, and its intermediate values stay finite.
 constexpr Trust kModerate{-10, 10, 0};
+constexpr Trust kDoubles{-FLT_MAX / 2, FLT_MAX / 2, 0};  // without overflow
 constexpr Trust kOrdinary{-1e15F, 1e15F, 1e-15F};
 
 Recipe eltwise(Algorithm algorithm, Range range, float alpha = 0, float beta = 0) {
@@ -69,15 +70,25 @@ Trust away_from_kinks(float alpha, float beta) {
   return {-FLT_MAX, FLT_MAX, (0.5F + margin) / std::abs(alpha), (0.5F - margin) / std::abs(alpha)};
 }
 
-std::optional<Recipe> forward_recipe(const Operation& op, float p, float q) {
+std::optional<Recipe> look_up(const Operation& op, float p, float q, Pass pass) {
   const std::string& name = op.name;
-  if (name == "relu") return eltwise(Algorithm::eltwise_relu, kNotNan);
-  if (name == "leaky_relu") return eltwise(Algorithm::eltwise_relu, kFinite, p);
+  const bool forward = pass == Pass::kForward;
+  // From the output, these gradients are plain arithmetic.
+  const Range transcendental = pass == Pass::kFromOutput ? kAnything : kModerate;
+  const Trust leaky = forward ? kFinite : kNormal;
+  // Where the slope is zero oneDNN multiplies by it, which turns an infinite gradient into NaN.
+  const auto flat = [forward](Recipe recipe) {
+    if (!forward) recipe.trust[kIncoming] = kFinite;
+    return recipe;
+  };
+  if (name == "relu") return flat(eltwise(Algorithm::eltwise_relu, forward ? kNotNan : kAnything));
+  if (name == "leaky_relu") return eltwise(Algorithm::eltwise_relu, leaky, p);
   if (name == "rrelu" && !op.is_variant) {
-    return eltwise(Algorithm::eltwise_relu, kFinite, p / 2 + q / 2);
+    return eltwise(Algorithm::eltwise_relu, leaky, p / 2 + q / 2);
   }
-  if (name == "relu6") return eltwise(Algorithm::eltwise_clip_v2, kFinite, 0, 6);
-  if (name == "clip") return eltwise(Algorithm::eltwise_clip_v2, kFinite, p, q);
+  if (name == "relu6")
+    return flat(eltwise(Algorithm::eltwise_clip_v2, forward ? kFinite : kAnything, 0, 6));
+  if (name == "clip") return flat(eltwise(Algorithm::eltwise_clip_v2, kFinite, p, q));
   if (name == "elu") return eltwise(Algorithm::eltwise_elu, elu_range(p), p);
   if (name == "gelu") {
     return eltwise(op.is_variant ? Algorithm::eltwise_gelu_tanh : Algorithm::eltwise_gelu_erf,
@@ -90,26 +101,35 @@ std::optional<Recipe> forward_recipe(const Operation& op, float p, float q) {
   }
   if (name == "log_sigmoid") return eltwise(Algorithm::eltwise_soft_relu, kModerate, -1);
   if (name == "mish") return eltwise(Algorithm::eltwise_mish, kModerate);
-  if (name == "sigmoid") return eltwise(Algorithm::eltwise_logistic, kModerate);
-  if (name == "tanh") return eltwise(Algorithm::eltwise_tanh, kModerate);
-  if (name == "exp") return eltwise(Algorithm::eltwise_exp, kModerate);
+  if (name == "sigmoid") return eltwise(Algorithm::eltwise_logistic, transcendental);
+  if (name == "tanh") return eltwise(Algorithm::eltwise_tanh, transcendental);
+  if (name == "exp") return eltwise(Algorithm::eltwise_exp, transcendental);
   if (name == "log") return eltwise(Algorithm::eltwise_log, log_range());
-  if (name == "hardswish") return eltwise(Algorithm::eltwise_hardswish, kFinite, 1.0F / 6, 0.5F);
-  if (name == "hardsigmoid") return eltwise(Algorithm::eltwise_hardsigmoid, line_range(p, q), p, q);
-  if (name == "abs") return eltwise(Algorithm::eltwise_abs, kAnything);
-  if (name == "square") return eltwise(Algorithm::eltwise_square, kAnything);
+  if (name == "hardswish") {
+    const Trust range = forward ? kFinite : away_from_kinks(1.0F / 6, 0.5F);
+    return flat(eltwise(Algorithm::eltwise_hardswish, range, 1.0F / 6, 0.5F));
+  }
+  if (name == "hardsigmoid") {
+    const Trust range = forward ? line_range(p, q) : away_from_kinks(p, q);
+    return flat(eltwise(Algorithm::eltwise_hardsigmoid, range, p, q));
+  }
+  if (name == "abs") return flat(eltwise(Algorithm::eltwise_abs, kAnything));
+  if (name == "square") return eltwise(Algorithm::eltwise_square, forward ? kAnything : kDoubles);
   if (name == "sqrt") return eltwise(Algorithm::eltwise_sqrt, kAnything);
-  if (name == "round") return eltwise(Algorithm::eltwise_round, kAnything);
+  if (name == "round") {  // oneDNN has no backward for it; a level line has the same one
+    return flat(eltwise(forward ? Algorithm::eltwise_round : Algorithm::eltwise_linear, kAnything));
+  }
   if (name == "reciprocal") return eltwise(Algorithm::eltwise_pow, kOrdinary, 1, -1);
-  if (name == "pow") return eltwise(Algorithm::eltwise_pow, pow_range(p), 1, p);
-  if (name == "affine") return eltwise(Algorithm::eltwise_linear, line_range(p, q), p, q);
+  if (name == "pow") return flat(eltwise(Algorithm::eltwise_pow, pow_range(p), 1, p));
+  if (name == "affine")
+    return eltwise(Algorithm::eltwise_linear, forward ? line_range(p, q) : kAnything, p, q);
   if (name == "add") return binary(Algorithm::binary_add, kAnything);
   if (name == "sub") return binary(Algorithm::binary_sub, kAnything);
   if (name == "mul") return binary(Algorithm::binary_mul, kAnything);
   if (name == "div") return binary(Algorithm::binary_div, kAnything);
   if (name == "maximum") return binary(Algorithm::binary_max, kNotNan);
   if (name == "minimum") return binary(Algorithm::binary_min, kNotNan);
-  if (name == "prelu") return Recipe{Family::kPrelu, {}, 0, 0, {kAnything, kFinite, kFinite}};
+  if (name == "prelu") return flat({Family::kPrelu, {}, 0, 0, {kAnything, kFinite, kFinite}});
   return std::nullopt;
 }
 
@@ -134,36 +154,16 @@ Algorithm from_output_algorithm(Algorithm algorithm) {
 
 Recipe find_recipe(const Operation& op, const Reals& reals, Pass pass) {
   std::optional<Recipe> found =
-      forward_recipe(op, static_cast<float>(reals[0]), static_cast<float>(reals[1]));
+      look_up(op, static_cast<float>(reals[0]), static_cast<float>(reals[1]), pass);
   if (!found) {
     refuse(Fault::kUnsupported, "oneDNN has no primitive for ", op.is_variant ? "seeded " : "",
            op.name);
   }
-  Recipe& recipe = *found;
-  if (pass == Pass::kForward) return recipe;
-  if (recipe.family == Family::kBinary) {
+  if (pass != Pass::kForward && found->family == Family::kBinary) {
     refuse(Fault::kUnsupported, "oneDNN's binary primitive has no backward pass");
   }
-  Range& range = recipe.trust[kInX];
-  if (pass == Pass::kFromOutput) {
-    recipe.algorithm = from_output_algorithm(recipe.algorithm);
-    if (op.name != "elu" && op.name != "leaky_relu") range = kAnything;  // plain arithmetic
-  }
-  if (recipe.algorithm == Algorithm::eltwise_relu || op.name == "leaky_relu") range = kNormal;
-  if (op.name == "square") range = Trust{-FLT_MAX / 2, FLT_MAX / 2};
-  if (op.name == "hardswish" || op.name == "hardsigmoid")
-    range = away_from_kinks(recipe.alpha, recipe.beta);
-  // oneDNN has no backward for rounding; a flat line has the same one.
-  if (op.name == "round") recipe.algorithm = Algorithm::eltwise_linear;
-  // No gradient is promised for these at NaN.
-  if (op.reads[0] == ops::kReadsNothing || op.name == "relu" || op.name == "relu6")
-    range = kAnything;
-  // oneDNN multiplies by a zero slope, which turns an infinite gradient into NaN.
-  for (const char* flat :
-       {"relu", "relu6", "clip", "hardswish", "hardsigmoid", "abs", "round", "pow", "prelu"}) {
-    if (op.name == flat) recipe.trust[kIncoming] = kFinite;
-  }
-  return recipe;
+  if (pass == Pass::kFromOutput) found->algorithm = from_output_algorithm(found->algorithm);
+  return *found;
 }
 
 }  // namespace dnnact::cpu::onednn
