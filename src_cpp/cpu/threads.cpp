@@ -12,7 +12,6 @@
 namespace dnnact::cpu {
 namespace {
 
-constexpr int64_t kBatchesPerShare = 12;
 // Looking at a share costs a cache miss, so a member helps only a few others.
 constexpr int kSharesVisited = 4;
 
@@ -54,9 +53,12 @@ Team::~Team() {
 std::optional<Team::Tasks> Team::Member::take() {
   for (; visited_ < std::min(count_, kSharesVisited); ++visited_) {
     Share& share = shares_[(index_ + visited_) % count_];
-    if (share.next.load(std::memory_order_relaxed) >= share.end) continue;
-    const int64_t first = share.next.fetch_add(batch_, std::memory_order_relaxed);
-    if (first < share.end) return Tasks{first, std::min(first + batch_, share.end)};
+    // Half of what is left: few claims, each of which stalls the core, and still a fine end.
+    const int64_t left = share.end - share.next.load(std::memory_order_relaxed);
+    if (left <= 0) continue;
+    const int64_t claim = count_ == 1 ? left : (left + 1) / 2;
+    const int64_t first = share.next.fetch_add(claim, std::memory_order_relaxed);
+    if (first < share.end) return Tasks{first, std::min(first + claim, share.end)};
   }
   return std::nullopt;
 }
@@ -65,7 +67,7 @@ void Team::share(int64_t tasks, const std::function<void(Member&)>& work) const 
   const auto members = static_cast<int>(std::min<int64_t>(workers_, tasks));
   if (members == 1) {
     Share all{{0}, tasks};
-    Member alone(&all, 1, 0, tasks);
+    Member alone(&all, 1, 0);
     return work(alone);
   }
   std::vector<Share> shares(members);
@@ -74,7 +76,7 @@ void Team::share(int64_t tasks, const std::function<void(Member&)>& work) const 
     shares[i].next.store(first, std::memory_order_relaxed);
     shares[i].end = first + tasks / members + (i < tasks % members ? 1 : 0);
   }
-  const int64_t batch = std::max<int64_t>(tasks / members / kBatchesPerShare, 1);
+
   std::exception_ptr failure;
   std::atomic_flag failed = ATOMIC_FLAG_INIT;
 #pragma omp parallel num_threads(region_size_)
@@ -82,7 +84,7 @@ void Team::share(int64_t tasks, const std::function<void(Member&)>& work) const 
     try {
       // OpenMP may grant fewer threads than were asked for.
       for (int index = omp_get_thread_num(); index < members; index += omp_get_num_threads()) {
-        Member member(shares.data(), members, index, batch);
+        Member member(shares.data(), members, index);
         work(member);
       }
     } catch (...) {

@@ -27,15 +27,14 @@ class Team {
   // core is often much slower than another.
   class Member {
    public:
-    Member(Share* shares, int count, int index, int64_t batch)
-        : shares_(shares), count_(count), index_(index), batch_(batch) {}
+    Member(Share* shares, int count, int index) : shares_(shares), count_(count), index_(index) {}
     std::optional<Tasks> take();
 
    private:
     Share* shares_;
     int count_;
     int index_;
-    int64_t batch_;
+
     int visited_ = 0;
   };
   // Takes up to `useful` threads, unless another caller is computing.

@@ -12,7 +12,7 @@ constexpr int64_t kUnstagedTile = 131072;
 
 constexpr int64_t kSmallestTile = 256;
 constexpr int64_t kTilesPerThread = 8;
-constexpr int64_t kShortestShared = 8192;
+constexpr int64_t kShortestShared = 32768;
 
 constexpr int64_t kTasksWanted = 64;
 constexpr int64_t kLeastTilesPerPart = 8;
