@@ -171,7 +171,7 @@ def test_accumulate_rounds_once(dtype, backend):
 
 @needs_onednn
 def test_auto_gives_the_same_bits_on_either_side_of_its_size_limits():
-    x = np.tile(hard_values(np.dtype(np.float32)), 10)
+    x = np.tile(hard_values(np.dtype(np.float32)), 20)
     assert dnnact.explain("sqrt", x).backend == "onednn"
     assert_same_bits(dnnact.sqrt(x), dnnact.sqrt(x, backend="simd"))
     assert_same_bits(dnnact.sqrt_backward(x, x), dnnact.sqrt_backward(x, x, backend="simd"))

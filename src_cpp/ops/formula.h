@@ -100,6 +100,8 @@ struct Formula {
   static constexpr const char* kFusion = nullptr;
   // Whether the CPU may flush subnormals, which are slow to multiply on some processors.
   static constexpr bool kFlushes = true;
+  // Whether the first parameter is nearly always 1, which then deserves a CPU loop of its own.
+  static constexpr bool kUsuallyOne = false;
   // Whether the struct has from_output(dy, y).
   static constexpr bool kFromOutput = false;
   // What each gradient reads.

@@ -83,11 +83,12 @@ struct ExpParts {
 
 // For x in [kExpFloor, kExpCeiling]. Within 0.7 of either end the value is 0 or infinity;
 // elsewhere the relative error is below 6e-7 (float64: 4e-16), also for minus_one() at x <= 0.
-template <class V>
+// kSign = -1 gives exp(-x), at no cost.
+template <int kSign = 1, class V>
 DNNACT_FN ExpParts<V> exp_parts(V x) {
   const V shift = V(kRounder<V> + kExponentBias<V>);
-  const V shifted = mad(x, V(kLog2E), shift);
-  const V rest = minus_ln2_times(x, shifted - shift);
+  const V shifted = mad(x, V(kSign * kLog2E), shift);
+  const V rest = minus_ln2_times(kSign < 0 ? -x : x, shifted - shift);
   return {low_bits_to_exponent(shifted), rest, expm1_ratio(rest)};
 }
 
@@ -140,12 +141,14 @@ struct Logistic {
   DNNACT_FN V complement() const { return at_most(odds_against, V(kLargest<V>)) * value(); }
   // x * sigmoid(t), which is 0 for an infinite x where sigmoid(t) is.
   DNNACT_FN V times(V x) const { return keep(denominator != infinity<V>(), x) / denominator; }
+  // The same in fewer steps, for a t <= x wherever x is negative.
+  DNNACT_FN V times_rising(V x) const { return at_least(x, V(-kExpCeiling<V>)) / denominator; }
 };
 
 template <class V>
 DNNACT_FN Logistic<V> logistic(V t) {
   const V bounded = clamp(t, V(-kExpCeiling<V>), V(-kExpFloor<V>));
-  const ExpParts<V> e = exp_parts(-bounded);
+  const ExpParts<V> e = exp_parts<-1>(bounded);
   return {bounded, e.value(), mad(e.significand(), e.scale, V(1))};
 }
 

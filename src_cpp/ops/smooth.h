@@ -26,6 +26,7 @@ struct Exp : Formula<V> {
 template <class V>
 struct Elu : Formula<V> {
   static constexpr Signature kSignature{"elu", {{"alpha"}}};
+  static constexpr bool kUsuallyOne = true;
   static constexpr bool kFromOutput = true;
   Lane<V> alpha = this->first;
   DNNACT_FN bool output_is_ambiguous() const { return alpha < 0; }
@@ -56,6 +57,7 @@ struct Selu : Formula<V> {
 template <class V>
 struct Celu : Formula<V> {
   static constexpr Signature kSignature{"celu", {{"alpha"}}};
+  static constexpr bool kUsuallyOne = true;
   Lane<V> alpha = this->first;
   DNNACT_FN const char* fault() const { return alpha == 0 ? "alpha must not be 0" : nullptr; }
   DNNACT_FN V forward(V x) const {
@@ -117,8 +119,10 @@ struct Tanh : Formula<V> {
 template <class V>
 struct Silu : Formula<V> {
   static constexpr Signature kSignature{"silu", {{"beta"}}};
+  static constexpr bool kUsuallyOne = true;
   Lane<V> beta = this->first;
   DNNACT_FN V forward(V x) const {
+    if (beta == 1) return logistic(x).times_rising(x);
     const V t = times_parameter(x, beta);
     return with_far_tail(logistic(t).times(x), x, t, beta);
   }
@@ -149,7 +153,7 @@ struct GeluTanh : Formula<V> {
   static constexpr double kLinear = 1.5957691216057308;  // 2 sqrt(2 / pi)
   static constexpr double kCubic = kLinear * 0.044715;
   static DNNACT_FN Logistic<V> gate(V x) { return logistic(x * mad(x * x, V(kCubic), V(kLinear))); }
-  DNNACT_FN V forward(V x) const { return gate(x).times(x); }
+  DNNACT_FN V forward(V x) const { return gate(x).times_rising(x); }
   DNNACT_FN V backward(V dy, V x) const {
     const Logistic<V> s = gate(x);
     const V slope = clamp(x * mad(x * x, V(3 * kCubic), V(kLinear)), V(-1e4), V(1e4));
@@ -160,6 +164,7 @@ struct GeluTanh : Formula<V> {
 template <class V>
 struct Softplus : Formula<V> {
   static constexpr Signature kSignature{"softplus", {{"beta"}}};
+  static constexpr bool kUsuallyOne = true;
   Lane<V> beta = this->first;
   DNNACT_FN const char* fault() const { return beta == 0 ? "beta must not be 0" : nullptr; }
   DNNACT_FN V forward(V x) const {

@@ -107,6 +107,7 @@ struct SeededRrelu : Formula<V> {
 template <class V, class Activation>
 struct Fused : Formula<V> {
   static constexpr Signature kSignature = Activation::kSignature;
+  static constexpr bool kUsuallyOne = Activation::kUsuallyOne;
   static constexpr bool kFlushes = false;  // the other input could make a subnormal matter
   static constexpr Reads kForX = kReadsBoth;
   static constexpr Reads kForY = kReadsBoth;

@@ -34,12 +34,11 @@ DNNACT_FN void write(const Port& port, int64_t index, Vec value, bool may_signal
 }
 
 template <class F, Pass kPass>
-void apply(const Tile& tile) {
+DNNACT_FN void loop(const Tile& tile, Real first) {
   constexpr bool kTwoInputs = F::kPairing != ops::Pairing::kNone;
   constexpr bool kTwoOutputs = kTwoInputs && kPass == Pass::kBackward;
   constexpr bool kReadsIncoming = kPass != Pass::kForward && F::kReadsIncoming;
-  const F formula =
-      ops::bind<F>(static_cast<Real>(tile.reals[0]), static_cast<Real>(tile.reals[1]));
+  const F formula = ops::bind<F>(first, static_cast<Real>(tile.reals[1]));
   // Local copies, since a store through char* could otherwise change them.
   const Port incoming = tile.ports[0];
   const Port x = tile.ports[1];
@@ -58,6 +57,15 @@ void apply(const Tile& tile) {
     write(out_x, i, result.x, may_signal);
     if constexpr (kTwoOutputs) write(out_y, i, result.y, may_signal);
   }
+}
+
+template <class F, Pass kPass>
+void apply(const Tile& tile) {
+  const auto first = static_cast<Real>(tile.reals[0]);
+  if constexpr (F::kUsuallyOne) {
+    if (first == 1) return loop<F, kPass>(tile, 1);
+  }
+  loop<F, kPass>(tile, first);
 }
 
 template <class F>

@@ -68,6 +68,19 @@ struct Terms {
                                : sum_tree<Value>(from, count, stride);
   }
 
+  template <int kCount>
+  static DNNACT_FN Vec sum_unrolled(const char* from, int64_t stride) {
+    if constexpr (kCount == 1) {
+      return read<Vec>(from);
+    } else {
+      const Vec a = sum_unrolled<kCount / 2>(from, stride);
+      const Vec b = sum_unrolled<kCount / 2>(from + kCount / 2 * stride, stride);
+      // On AMD's processors, widening a float16 occupies the adders and leaves the multipliers
+      // idle.
+      return kHasFma && kItemBytes == 2 ? mad(a, Vec(1), b) : a + b;
+    }
+  }
+
   // Of `count` neighbouring registers.
   static Reg sum_long_row(const char* from, int64_t count) {
     const int64_t rest = count % kRegisters;
@@ -152,6 +165,39 @@ void fold_rows(const char* from, char* to, int64_t rows, int64_t terms) {
   store(to + done * kRealBytes, sum_each<kLanes>([&](int64_t i) { return rest[i]; }, 0));
 }
 
+template <class Source>
+DNNACT_FN void fold_columns(const char* from, char* to, int64_t terms, int64_t inner,
+                            int64_t at = 0) {
+  const int64_t row = inner * Source::kItemBytes;
+  for (; at + Vec::kCount <= inner; at += Vec::kCount) {
+    Plain::write(to + at * kRealBytes,
+                 Source::template sum<Vec>(from + at * Source::kItemBytes, terms, row));
+  }
+  for (; at < inner; at += kLanes) {
+    store(to + at * kRealBytes,
+          Source::template sum<Reg>(from + at * Source::kItemBytes, terms, row));
+  }
+}
+
+// Going down whole columns would visit the memory out of order, so bands of rows are summed first.
+constexpr int kBand = 8;
+
+template <class Source>
+void fold_bands(const char* from, char* to, int64_t terms, int64_t inner) {
+  const int64_t row = inner * Source::kItemBytes;
+  char* band = to;
+  for (int64_t left = terms; left > 0;
+       left -= kBand, from += kBand * row, band += inner * kRealBytes) {
+    int64_t at = 0;
+    for (; left >= kBand && at + Vec::kCount <= inner; at += Vec::kCount) {
+      Plain::write(band + at * kRealBytes,
+                   Source::template sum_unrolled<kBand>(from + at * Source::kItemBytes, row));
+    }
+    fold_columns<Source>(from, band, left < kBand ? left : kBand, inner, at);
+  }
+  fold_columns<Terms<Plain>>(to, to, (terms + kBand - 1) / kBand, inner);
+}
+
 template <class Source, int... kWhole>
 void fold_as(const char* from, char* to, int64_t outer, int64_t terms, int64_t inner,
              std::integer_sequence<int, kWhole...> /*row_lengths*/) {
@@ -160,17 +206,11 @@ void fold_as(const char* from, char* to, int64_t outer, int64_t terms, int64_t i
     const int64_t whole = (terms - 1) / kLanes;
     return kByLength[whole < kMany ? whole : kMany](from, to, outer, terms);
   }
-  const int64_t row = inner * Source::kItemBytes;
-  for (int64_t i = 0; i < outer; ++i, from += terms * row, to += inner * kRealBytes) {
-    int64_t at = 0;
-    for (; at + Vec::kCount <= inner; at += Vec::kCount) {
-      Plain::write(to + at * kRealBytes,
-                   Source::template sum<Vec>(from + at * Source::kItemBytes, terms, row));
-    }
-    for (; at < inner; at += kLanes) {
-      store(to + at * kRealBytes,
-            Source::template sum<Reg>(from + at * Source::kItemBytes, terms, row));
-    }
+  const bool in_bands = terms > 2 * int64_t{kBand} && inner > Vec::kCount;
+  for (int64_t i = 0; i < outer;
+       ++i, from += terms * inner * Source::kItemBytes, to += inner * kRealBytes) {
+    in_bands ? fold_bands<Source>(from, to, terms, inner)
+             : fold_columns<Source>(from, to, terms, inner);
   }
 }
 
