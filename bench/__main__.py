@@ -6,6 +6,7 @@ import importlib.util
 import json
 import os
 import platform
+import random
 import re
 import shlex
 import sys
@@ -36,7 +37,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument(
         "--quick", action="store_true", help="one short round against eager PyTorch and a copy"
     )
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument(
         "--output", type=Path, default=Path("build/bench/results"), help="gets .json, .md and .svg"
     )
@@ -72,14 +73,15 @@ def main() -> None:
     ]
     if not rows:
         raise SystemExit("no row matches")
-    rounds, budget = (1, 0.05) if options.quick else (options.rounds, 0.04)
-    measured = []
+    rounds, budget = (1, 0.05) if options.quick else (options.rounds, 0.02)
+    measured, order = [], random.Random(0)
     with ExitStack() as cleanup:
         workers = _start_workers(options, cleanup)
         for row in tqdm(rows, unit="row", disable=None):
             seconds = {name: [] for name, worker in workers.items() if worker.prepare(row)}
             for _ in range(rounds):
-                for name, times in seconds.items():
+                # In a new order each time, so that none always follows the same one.
+                for name, times in order.sample(list(seconds.items()), len(seconds)):
                     times.append(float(f"{workers[name].measure(budget):.3g}"))
             measured.append({"group": row.group, "name": row.name, "seconds": seconds})
 

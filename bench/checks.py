@@ -1,7 +1,9 @@
 """dnnact against itself and bare oneDNN: `python -m bench.checks [name ...]` prints Markdown."""
 
+import itertools
 import statistics
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -142,29 +144,32 @@ def scaling():
     return table(["", "Ratio"], rows)
 
 
+def _calls_per_second(call, threads: int, seconds: float = 0.15) -> float:
+    """From the moment when all threads exist."""
+    start = []
+    ready = threading.Barrier(threads, lambda: start.append(time.perf_counter()))
+
+    def work(_):
+        ready.wait()
+        calls = 0
+        while time.perf_counter() < start[0] + seconds:
+            for _ in range(10):
+                call()
+            calls += 10
+        return calls
+
+    with ThreadPoolExecutor(threads) as pool:
+        return sum(pool.map(work, range(threads))) / (time.perf_counter() - start[0])
+
+
 def callers():
     """Throughput of concurrent callers over that of one."""
     rows = []
-    for shape, calls in (((1, 3072), 32_000), ((16, 3072), 6400), (_TOKENS, 1600)):
-        x = normal(shape)
-
-        def work(count, x=x):
-            for _ in range(count):
-                dnnact.gelu(x)
-
-        def run(threads, calls=calls, work=work):
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(work, [calls // threads] * threads))
-
-        turns = []
-        for _ in range(7):
-            marks = [time.perf_counter()]
-            for threads in (1, 8, 32):
-                run(threads)
-                marks.append(time.perf_counter())
-            turns.append(np.diff(marks))
-        one, *many = np.median(turns, axis=0)
-        rows.append([f"gelu {shape}", *(f"{one / seconds:.2f}" for seconds in many)])
+    for op, tokens in itertools.product(("gelu", "relu"), (1, 4, 16, 128)):
+        call = partial(getattr(dnnact, op), normal((tokens, 3072)))
+        rates = np.array([[_calls_per_second(call, n) for n in (1, 8, 32)] for _ in range(9)])
+        ratios = np.median(rates[:, 1:] / rates[:, :1], axis=0)
+        rows.append([f"{op} ({tokens}, 3072)", *(f"{ratio:.2f}" for ratio in ratios)])
     return table(["", "8 callers", "32 callers"], rows)
 
 

@@ -15,6 +15,7 @@ void append(std::vector<Operation>& operations) {
   op.is_variant = !operations.empty() && operations.back().name == op.name;
   op.pairing = F::kPairing;
   op.flushes = F::kFlushes;
+  op.is_cheap = F::kCheap;
   op.has_from_output = F::kFromOutput;
   op.reads = {F::kForX, F::kForY};
   for (const ops::Parameter& parameter : F::kSignature.parameters) {

@@ -21,6 +21,7 @@ struct Operation {
   bool is_fused;
   Pairing pairing;
   bool flushes;
+  bool is_cheap;
   bool has_from_output;
   std::array<ops::Reads, 2> reads;  // by each gradient
   std::vector<ops::Parameter> parameters;

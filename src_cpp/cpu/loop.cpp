@@ -14,11 +14,6 @@ namespace {
 // A thread is worth waking for this many bytes of a cheap operation.
 constexpr int64_t kBytesPerThread = int64_t{96} << 10;
 
-int64_t useful_threads(const Job& job) {
-  const int64_t cost = job.op->flushes || job.op->is_fused ? 4 : 1;
-  return job.count() / (kBytesPerThread / size_of(job.compute) / cost);
-}
-
 // An extreme parameter could magnify a subnormal, or be one.
 bool should_flush(const Job& job) {
   return job.op->flushes && std::all_of(job.reals.begin(), job.reals.end(), [](double real) {
@@ -70,6 +65,11 @@ void run_tiles(const Job& job, const TileRunner& run_tile, const Team& team) {
 }
 
 }  // namespace
+
+int64_t useful_threads(const Job& job) {
+  const int64_t cost = job.op->is_cheap || job.pass == Pass::kFromOutput ? 1 : 4;
+  return job.count() / (kBytesPerThread / size_of(job.compute) / cost);
+}
 
 void run_loop(const Job& job, const TileEngine* engine) {
   const TileRunner run_tile(job, engine);

@@ -12,11 +12,16 @@
 namespace dnnact::cpu {
 namespace {
 
+// Among busy callers a moment alone means little, and a team would go on spinning on their cores.
+// So after callers have met, this many calls that are worth at most so many threads stay alone.
+constexpr int kWaryCalls = 64;
+constexpr int64_t kShortCall = 64;
 // Looking at a share costs a cache miss, so a member helps only a few others.
 constexpr int kSharesVisited = 4;
 
 std::atomic<int> limit{1};
 std::atomic<int> callers{0};
+std::atomic<int> wary_calls{0};
 
 int untouched_openmp_threads() noexcept {
   const char* setting = std::getenv("OMP_NUM_THREADS");
@@ -27,8 +32,8 @@ int untouched_openmp_threads() noexcept {
 const int openmp_default = untouched_openmp_threads();
 
 // A child has none of its parent's workers and would wait for them for ever.
-[[maybe_unused]] const int registered =
-    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, [] { callers = 0; });
+[[maybe_unused]] const int registered = pthread_atfork(
+    [] { omp_pause_resource_all(omp_pause_soft); }, nullptr, [] { callers = wary_calls = 0; });
 
 }  // namespace
 
@@ -40,7 +45,16 @@ int usable_threads() {
 }
 
 Team::Team(int64_t useful) : counted_(useful > 1) {
-  if (!counted_ || callers.fetch_add(1) > 0 || omp_in_parallel() != 0) return;
+  if (!counted_) return;
+  if (callers.fetch_add(1) > 0) {
+    wary_calls.store(kWaryCalls, std::memory_order_relaxed);
+    return;
+  }
+  if (useful <= kShortCall && wary_calls.load(std::memory_order_relaxed) > 0) {
+    wary_calls.fetch_sub(1, std::memory_order_relaxed);
+    return;
+  }
+  if (omp_in_parallel() != 0) return;
   // The region always has the full size, since libgomp respawns workers when sizes alternate.
   region_size_ = usable_threads();
   workers_ = static_cast<int>(std::min<int64_t>(useful, region_size_));

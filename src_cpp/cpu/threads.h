@@ -37,7 +37,7 @@ class Team {
 
     int visited_ = 0;
   };
-  // Takes up to `useful` threads, unless another caller is computing.
+  // Takes up to `useful` threads, unless other callers are computing.
   explicit Team(int64_t useful);
   ~Team();
   Team(const Team&) = delete;

@@ -8,6 +8,7 @@ namespace dnnact::ops {
 template <class V>
 struct Square : Formula<V> {
   static constexpr Signature kSignature{"square"};
+  static constexpr bool kCheap = true;
   DNNACT_FN V forward(V x) const { return x * x; }
   DNNACT_FN V backward(V dy, V x) const { return dy * x * V(2); }
 };
@@ -15,6 +16,7 @@ struct Square : Formula<V> {
 template <class V>
 struct Sqrt : Formula<V> {
   static constexpr Signature kSignature{"sqrt"};
+  static constexpr bool kCheap = true;
   static constexpr bool kFlushes = false;
   static constexpr bool kFromOutput = true;
   DNNACT_FN V forward(V x) const { return square_root(x); }
@@ -25,6 +27,7 @@ struct Sqrt : Formula<V> {
 template <class V>
 struct Reciprocal : Formula<V> {
   static constexpr Signature kSignature{"reciprocal"};
+  static constexpr bool kCheap = true;
   static constexpr bool kFlushes = false;
   DNNACT_FN V forward(V x) const { return quotient(V(1), x); }
   DNNACT_FN V backward(V dy, V x) const { return quotient(quotient(-dy, x), x); }
@@ -33,6 +36,7 @@ struct Reciprocal : Formula<V> {
 template <class V>
 struct SoftSign : Formula<V> {
   static constexpr Signature kSignature{"softsign"};
+  static constexpr bool kCheap = true;
   DNNACT_FN V forward(V x) const {
     const V bounded = clamp(x, V(-kLargest<V>), V(kLargest<V>));
     return bounded / (V(1) + magnitude(bounded));

@@ -100,6 +100,8 @@ struct Formula {
   static constexpr const char* kFusion = nullptr;
   // Whether the CPU may flush subnormals, which are slow to multiply on some processors.
   static constexpr bool kFlushes = true;
+  // Whether it takes about as long as a copy, which decides when threads pay.
+  static constexpr bool kCheap = false;
   // Whether the first parameter is nearly always 1, which then deserves a CPU loop of its own.
   static constexpr bool kUsuallyOne = false;
   // Whether the struct has from_output(dy, y).

@@ -8,6 +8,7 @@ namespace dnnact::ops {
 template <class V>
 struct Relu : Formula<V> {
   static constexpr Signature kSignature{"relu"};
+  static constexpr bool kCheap = true;
   static constexpr bool kFlushes = false;
   static constexpr bool kFromOutput = true;
   DNNACT_FN V forward(V x) const { return at_least(x, V(0)); }
@@ -19,6 +20,7 @@ template <class V>
 struct Clip : Formula<V> {
   static constexpr Signature kSignature{
       "clip", {{"min", ParameterKind::kLowerBound}, {"max", ParameterKind::kUpperBound}}};
+  static constexpr bool kCheap = true;
   static constexpr bool kFlushes = false;
   Lane<V> low = this->first;
   Lane<V> high = this->second;
@@ -35,6 +37,7 @@ struct Clip : Formula<V> {
 template <class V>
 struct Relu6 : Formula<V> {
   static constexpr Signature kSignature{"relu6"};
+  static constexpr bool kCheap = true;
   static constexpr bool kFlushes = false;
   Clip<V> clip{{0, 6}};
   DNNACT_FN V forward(V x) const { return clip.forward(x); }
@@ -44,6 +47,7 @@ struct Relu6 : Formula<V> {
 template <class V>
 struct LeakyRelu : Formula<V> {
   static constexpr Signature kSignature{"leaky_relu", {{"negative_slope"}}};
+  static constexpr bool kCheap = true;
   static constexpr bool kFromOutput = true;
   Lane<V> slope = this->first;
   DNNACT_FN bool output_is_ambiguous() const { return slope < 0; }
@@ -57,6 +61,7 @@ template <class V>
 struct Rrelu : Formula<V> {
   static constexpr Signature kSignature{"rrelu",
                                         {{"lower"}, {"upper"}, {"seed", ParameterKind::kSeed}}};
+  static constexpr bool kCheap = true;
   LeakyRelu<V> leaky{{this->first / 2 + this->second / 2, 0}};
   DNNACT_FN const char* fault() const {
     return this->first > this->second ? "lower must not exceed upper" : nullptr;
@@ -68,6 +73,7 @@ struct Rrelu : Formula<V> {
 template <class V>
 struct Affine : Formula<V> {
   static constexpr Signature kSignature{"affine", {{"scale"}, {"shift"}}};
+  static constexpr bool kCheap = true;
   static constexpr Reads kForX = kReadsNothing;
   Lane<V> scale = this->first;
   Lane<V> shift = this->second;
@@ -87,6 +93,7 @@ struct Affine : Formula<V> {
 template <class V>
 struct HardSigmoid : Formula<V> {
   static constexpr Signature kSignature{"hardsigmoid", {{"alpha"}, {"beta"}}};
+  static constexpr bool kCheap = true;
   Lane<V> alpha = this->first;
   Lane<V> beta = this->second;
   DNNACT_FN V forward(V x) const {
@@ -104,6 +111,7 @@ struct HardSigmoid : Formula<V> {
 template <class V>
 struct HardSwish : Formula<V> {
   static constexpr Signature kSignature{"hardswish"};
+  static constexpr bool kCheap = true;
   DNNACT_FN V forward(V x) const {
     const V bounded = at_least(x, V(-3));
     return bounded * at_most((bounded + V(3)) * V(1.0 / 6), V(1));
@@ -116,6 +124,7 @@ struct HardSwish : Formula<V> {
 template <class V>
 struct Abs : Formula<V> {
   static constexpr Signature kSignature{"abs"};
+  static constexpr bool kCheap = true;
   static constexpr bool kFlushes = false;
   DNNACT_FN V forward(V x) const { return magnitude(x); }
   DNNACT_FN V backward(V dy, V x) const {
@@ -126,6 +135,7 @@ struct Abs : Formula<V> {
 template <class V>
 struct Round : Formula<V> {
   static constexpr Signature kSignature{"round"};
+  static constexpr bool kCheap = true;
   static constexpr bool kFlushes = false;
   static constexpr bool kReadsIncoming = false;
   static constexpr Reads kForX = kReadsNothing;
@@ -137,6 +147,7 @@ struct Round : Formula<V> {
 template <class V>
 struct Identity : Formula<V> {
   static constexpr Signature kSignature{"sum_to_shape", {{"shape", ParameterKind::kShape}}};
+  static constexpr bool kCheap = true;
   static constexpr bool kFlushes = false;
   static constexpr Reads kForX = kReadsNothing;
   DNNACT_FN V forward(V x) const { return x; }

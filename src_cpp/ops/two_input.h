@@ -9,6 +9,7 @@ namespace dnnact::ops {
 template <class V, Reads kX, Reads kY>
 struct Arithmetic : Formula<V> {
   static constexpr Pairing kPairing = Pairing::kBroadcast;
+  static constexpr bool kCheap = true;
   static constexpr bool kFlushes = false;
   static constexpr Reads kForX = kX;
   static constexpr Reads kForY = kY;
@@ -71,6 +72,7 @@ struct Minimum : Arithmetic<V, kReadsBoth, kReadsBoth> {
 template <class V>
 struct Prelu : Formula<V> {
   static constexpr Signature kSignature{"prelu", {kAxisParameter}};
+  static constexpr bool kCheap = true;
   static constexpr Pairing kPairing = Pairing::kAlongAxis;
   static constexpr bool kFlushes = false;
   static constexpr Reads kForX = kReadsBoth;

@@ -9,9 +9,6 @@
 namespace dnnact::python {
 namespace {
 
-// A shorter call takes about as long as handing over the GIL and getting it back.
-constexpr int64_t kFewestToReleaseGil = 8192;
-
 bool is_true(py::handle flag, const char* name) {
   if (flag.ptr() == Py_False) return false;
   const int truth = PyObject_IsTrue(flag.ptr());
@@ -235,7 +232,9 @@ class Call {
 
   void execute(const Job& job, bool on_gpu, const cpu::TileEngine* engine) const {
     if (on_gpu) return run_on_gpu(job, *model_);
-    const ReleasedGil released(job.count() >= kFewestToReleaseGil);
+    // A call too short for a second thread takes less than handing over the GIL and getting it
+    // back.
+    const ReleasedGil released(cpu::useful_threads(job) > 1);
     cpu::run_loop(job, engine);
   }
 
