@@ -12,7 +12,7 @@ namespace dnnact::cpu {
 namespace {
 
 // A thread is worth waking for this many bytes of a cheap operation.
-constexpr int64_t kBytesPerThread = int64_t{96} << 10;
+constexpr int64_t kBytesPerThread = int64_t{160} << 10;
 
 // An extreme parameter could magnify a subnormal, or be one.
 bool should_flush(const Job& job) {
