@@ -70,6 +70,7 @@ class Activation:
     cases: list = field(default_factory=lambda: [{}])
     keeps_tail: bool = False
     piecewise_linear: bool = False
+    in_onednn: bool = True
 
 
 def _each(name, *values):
@@ -108,11 +109,13 @@ ACTIVATIONS = {
         lambda x, alpha: np.where(x > 0, 1, np.exp(_wide(x) / alpha)),
         _each("alpha", 1.0, 0.3, 50.0, -0.7, 1e-39),
         keeps_tail=True,
+        in_onednn=False,
     ),
     "selu": Activation(
         lambda x: _SELU_SCALE * np.where(x > 0, x, _SELU_ALPHA * np.expm1(x)),
         lambda x: _SELU_SCALE * np.where(x > 0, 1, _SELU_ALPHA * np.exp(x)),
         keeps_tail=True,
+        in_onednn=False,
     ),
     "gelu": Activation(_gelu, _gelu_slope, _each("approximate", "none", "tanh"), keeps_tail=True),
     "silu": Activation(
@@ -153,6 +156,7 @@ ACTIVATIONS = {
     "softsign": Activation(
         lambda x: np.where(np.isinf(x), np.sign(x), x / (1 + np.abs(x))),
         lambda x: (1 + np.abs(x)) ** -2.0,
+        in_onednn=False,
     ),
     "clip": Activation(
         lambda x, min, max: np.clip(x, -np.inf if min is None else min, max),

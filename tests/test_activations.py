@@ -11,7 +11,6 @@ from tests.conftest import needs_onednn
 from tests.reference import ACTIVATIONS
 from tests.rules import DTYPES, assert_elementwise, assert_same_bits, assert_tail, normal
 
-NOT_IN_ONEDNN = {"selu", "celu", "softsign"}
 FROM_OUTPUT = ["relu", "leaky_relu", "elu", "sigmoid", "tanh", "sqrt", "exp"]
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
 every_activation = pytest.mark.parametrize("name", ACTIVATIONS)
@@ -43,7 +42,7 @@ def hard_values(dtype):
 
 def lacks(backend, name, dtype):
     """Whether the backend lacks the case, after checking that it says so."""
-    if backend != "onednn" or not (name in NOT_IN_ONEDNN or dtype == np.float64):
+    if backend != "onednn" or (ACTIVATIONS[name].in_onednn and dtype != np.float64):
         return False
     with pytest.raises(dnnact.UnsupportedError, match="oneDNN has no"):
         passes(name)[0](np.ones(3, dtype), backend=backend, **ACTIVATIONS[name].cases[0])

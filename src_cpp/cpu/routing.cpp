@@ -22,10 +22,7 @@ bool is_one_of(const std::string& name, std::initializer_list<const char*> names
 const char* why_not_onednn(const Plan& plan) {
   const Operation& op = *plan.key.op;
   if (plan.compute == DType::kFloat64) return "oneDNN has no float64";
-  if (op.is_fused || op.is_sum() || op.pairing == Pairing::kRandom ||
-      is_one_of(op.name, {"selu", "celu", "softsign"})) {
-    return "oneDNN has no JIT kernel for it";
-  }
+  if (!onednn::has_primitive(op)) return "oneDNN has no JIT kernel for it";
   if (is_one_of(op.name, {"gelu", "softplus", "log_sigmoid", "mish", "elu"})) {
     return "oneDNN loses its tail";
   }

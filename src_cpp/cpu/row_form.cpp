@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "cpu/isa.h"
-
 #include "cpu/tiles.h"
 
 namespace dnnact::cpu {

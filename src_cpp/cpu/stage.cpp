@@ -31,7 +31,6 @@ Stage::Stage(const Job& job, const Tiling& tiling, int slot, char* buffer, char*
   if (tiling.row_kernel) {
     in_place_ = !per_row_ || (in_place_ && operand_.dtype == job.compute);
     if (tiling.split > 0) down_ = per_row_ ? size_of(job.compute) : job.axes[1].strides[slot];
-
     can_stream_ = runs_.size() == 1 || down_ % 64 == 0;
   }
   if (!in_place_) return;
@@ -59,7 +58,6 @@ void Stage::read(int64_t offset, int64_t count, DType wanted) {
     from = buffer_;
   }
   convert(dense_port(from, operand_.dtype), dense_port(spare_, wanted), count);
-
   trade();
 }
 
@@ -120,7 +118,6 @@ int64_t Stage::fold(Port terms, int64_t steps) {
 void Stage::write(int64_t offset, int64_t steps, char* values) {
   const int64_t count = resize(steps);
   char* target = operand_.data + offset;
-
   const bool plain = dense_ && !operand_.byte_swapped;
   const int64_t item_bytes = size_of(operand_.dtype);
   if (job_.accumulate) {

@@ -1,5 +1,5 @@
-// Presents one operand's share of a tile to a kernel as a flat run: where it lies if possible,
-// otherwise through a buffer.
+// Presents one operand's share of a tile to a kernel, as a flat run or as rows: where it lies if
+// possible, otherwise through a buffer.
 #pragma once
 
 #include "cpu/strided.h"
@@ -57,7 +57,6 @@ class Stage {
   }
   int64_t resize(int64_t steps);
   void restage(int64_t offset, int64_t steps);
-
   void read(int64_t offset, int64_t count, DType wanted);
   void draw(int64_t index, int level, char*& to) const;
   void trade() { std::swap(buffer_, spare_); }

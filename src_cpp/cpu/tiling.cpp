@@ -5,12 +5,13 @@
 namespace dnnact::cpu {
 namespace {
 
-// In elements. On the broadcast rows of the benchmark, tiles of 1024 are 3% slower than these.
+// In elements. On the broadcast rows of the benchmark, staged tiles of 1024 are 3% slower.
 constexpr int64_t kStagedTile = 4096;
-constexpr int64_t kFoldedTile = 16384;
 constexpr int64_t kUnstagedTile = 131072;
-
 constexpr int64_t kSmallestTile = 256;
+constexpr int64_t kFoldedTileBytes = int64_t{64} << 10;
+
+// Several tiles for each thread let a slow one be helped, but each costs a little.
 constexpr int64_t kTilesPerThread = 8;
 constexpr int64_t kShortestShared = 32768;
 
@@ -39,7 +40,8 @@ Tiling::Tiling(const Job& job, int threads, const TileEngine* engine) {
       return;
     }
     const bool folds = job.is_linear() && (job.is_summed(kOutX) || job.is_summed(kOutY));
-    cut_staged(job, folds ? kFoldedTile : kStagedTile, job.axes.size() - 1);
+    cut_staged(job, folds ? kFoldedTileBytes / size_of(job.compute) : kStagedTile,
+               job.axes.size() - 1);
   }
   choose_parts(job);
 }
@@ -62,7 +64,6 @@ bool Tiling::cut_for_row_kernel(const Job& job) {
 void Tiling::cut_unstaged(const Job& job, int threads, const TileEngine* engine) {
   const int64_t first = job.axes[0].size;
   const bool few_rows = job.count() / first < 8 * int64_t{threads};
-  // Several tiles for each thread, so that a slow one can be helped.
   const int64_t share = job.count() / threads;
   const bool subdivide = threads > 1 && engine == nullptr;
   const int64_t capacity = subdivide
@@ -162,8 +163,9 @@ void Tiling::choose_parts(const Job& job) {
   while (2 * parts <= most) parts *= 2;
 }
 
-int64_t Tiling::scratch_bytes() const {
-  int64_t bytes = (kSlotCount + 1) * buffer_bytes;
+int64_t Tiling::scratch_bytes(const Job& job) const {
+  int64_t bytes = buffer_bytes;  // the spare
+  for (const Operand& operand : job.operands) bytes += operand.present() ? buffer_bytes : 0;
   for (const int slot : {kOutX, kOutY}) bytes += 2 * open_totals(slot) * total_bytes[slot - kOutX];
   return bytes;
 }

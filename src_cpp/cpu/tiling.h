@@ -1,4 +1,4 @@
-// Cuts a job into flat tiles and orders them so that sums finish early. Whatever decides the order
+// Cuts a job into tiles and orders them so that sums finish early. Whatever decides the order
 // of a sum depends on the layout alone, never on the thread count.
 #pragma once
 
@@ -44,7 +44,7 @@ struct Tiling {
   int64_t open_totals(int slot) const {
     return slot != primary && secondary_tiles > 1 ? primary_tiles : 1;
   }
-  int64_t scratch_bytes() const;
+  int64_t scratch_bytes(const Job& job) const;
   // Fills in `outer`; call it again after an operand has moved.
   void order_tiles(const Job& job);
 

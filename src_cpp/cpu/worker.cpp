@@ -14,7 +14,7 @@ Worker::Worker(const Job& job, const Job& parted, int64_t part_bytes, const Tili
       run_flat_(run_flat),
       part_bytes_(part_bytes),
       streamed_(choose_streamed(job)) {
-  char* next = thread_scratch(ScratchUser::kLoop, tiling.scratch_bytes());
+  char* next = thread_scratch(ScratchUser::kLoop, tiling.scratch_bytes(job));
   const auto take = [&next](int64_t bytes) { return std::exchange(next, next + bytes); };
   spare_ = take(tiling.buffer_bytes);
   for (int slot = 0; slot < kSlotCount; ++slot) {

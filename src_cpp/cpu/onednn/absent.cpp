@@ -10,6 +10,8 @@ std::string version() { return {}; }
 
 void cap_isa(const std::string& /*isa*/) {}
 
+bool has_primitive(const Operation& /*op*/) { return false; }
+
 Route prepare(const Plan& /*plan*/) { refuse(Fault::kUnsupported, kAbsent); }
 
 const TileEngine& engine(const Prepared& /*prepared*/, Pass /*pass*/) {

@@ -70,6 +70,8 @@ void cap_isa(const std::string& isa) {
   if (isa == "avx2") dnnl::set_max_cpu_isa(dnnl::cpu_isa::avx2);
 }
 
+bool has_primitive(const Operation& op) { return has_recipe(op); }
+
 Route prepare(const Plan& plan) {
   if (plan.compute == DType::kFloat64) refuse(Fault::kUnsupported, "oneDNN has no float64");
   const auto shared = share(*plan.key.op, plan.reals);

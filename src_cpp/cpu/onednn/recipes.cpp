@@ -152,6 +152,8 @@ Algorithm from_output_algorithm(Algorithm algorithm) {
 
 }  // namespace
 
+bool has_recipe(const Operation& op) { return look_up(op, 1, 1, Pass::kForward).has_value(); }
+
 Recipe find_recipe(const Operation& op, const Reals& reals, Pass pass) {
   std::optional<Recipe> found =
       look_up(op, static_cast<float>(reals[0]), static_cast<float>(reals[1]), pass);

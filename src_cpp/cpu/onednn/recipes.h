@@ -20,6 +20,7 @@ struct Recipe {
   std::optional<Trust> trust[3];
 };
 
+bool has_recipe(const Operation& op);
 // Refuses what oneDNN lacks.
 Recipe find_recipe(const Operation& op, const Reals& reals, Pass pass);
 

@@ -46,8 +46,7 @@ DNNACT_FN void loop(const Tile& tile, Real first) {
   const Port out_x = tile.ports[3];
   const Port out_y = tile.ports[4];
   const int64_t count = tile.count;
-  // Only a float32 that is passed on untouched can be a signalling NaN with no payload in its upper
-  // half.
+  // Only a float32 that is passed on untouched can hide a NaN's whole payload in its lower half.
   const Port& passed_on = kPass == Pass::kForward ? x : incoming;
   const bool may_signal = passed_on.dtype == DType::kFloat32;
   for (int64_t i = 0; i < count; i += Vec::kCount) {
