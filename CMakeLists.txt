@@ -40,6 +40,11 @@ function(add_kernels isa)
     # GCC's expression replacement would undo the interleaving of a Vec's registers.
     target_compile_options(${name} PRIVATE ${ARGN} -fopenmp-simd
                            $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>)
+    if(DNNACT_SANITIZE)
+      # These checks would keep every Vec in memory, and make the build five times as long.
+      target_compile_options(${name} PRIVATE -fno-sanitize-address-use-after-scope
+                             -fno-sanitize=null,alignment,object-size,pointer-overflow)
+    endif()
     target_link_libraries(_core PRIVATE ${name})
   endforeach()
 endfunction()

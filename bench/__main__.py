@@ -37,7 +37,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument(
         "--quick", action="store_true", help="one short round against eager PyTorch and a copy"
     )
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument(
         "--output", type=Path, default=Path("build/bench/results"), help="gets .json, .md and .svg"
     )

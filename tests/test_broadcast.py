@@ -151,6 +151,18 @@ def test_mixed_dtypes_promote(first, second, complete_backend):
     assert z.dtype == (np.float64 if np.float64 in (first, second) else np.float32)
 
 
+@pytest.mark.parametrize(("first", "second"), list(itertools.permutations(DTYPES, 2)), ids=str)
+def test_unaligned_arrays_convert(first, second):
+    def unaligned(values):
+        return np.frombuffer(bytearray(b"\0" + values.tobytes()), values.dtype, offset=1)
+
+    x, y, dz = normal(70, first), normal(70, second, 1), normal(70, np.float64, 2)
+    totals = unaligned(x), unaligned(y)
+    dnnact.mul_backward(*map(unaligned, (dz, x, y)), out=totals, accumulate=True)
+    check_gradient(totals[0], x, dz, as_float64(y), before=x)
+    check_gradient(totals[1], y, dz, as_float64(x), before=y)
+
+
 @pytest.mark.parametrize("half", [np.dtype(np.float16), BFLOAT16], ids=str)
 def test_a_float64_gradient_rounds_to_a_half_once(half, complete_backend):
     step = float(np.nextafter(half.type(1), half.type(2))) - 1

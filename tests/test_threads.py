@@ -142,6 +142,7 @@ def test_the_callers_rounding_mode_is_neither_used_nor_changed(backend):
     assert_same_bits(got, expected)
 
 
+@pytest.mark.resources
 def test_forks_under_load():
     done = run_python(f"""
         import itertools, os, signal, threading, warnings

@@ -24,29 +24,35 @@ float narrow_for_half(double value) {
   return odd;
 }
 
-using UnalignedFloat __attribute__((aligned(1), may_alias)) = float;
-using UnalignedDouble __attribute__((aligned(1), may_alias)) = double;
+// An array may start at any byte.
+template <class T>
+T item(const char* data, int64_t index) {
+  T value;
+  std::memcpy(&value, data + index * sizeof value, sizeof value);
+  return value;
+}
 
-void widen(const Port& from, const Port& to, int64_t count) {
-  const auto* singles = reinterpret_cast<const UnalignedFloat*>(from.data);
-  auto* doubles = reinterpret_cast<UnalignedDouble*>(to.data);
-  if (to.store == Store::kAdd) {
-    for (int64_t i = 0; i < count; ++i) doubles[i] += singles[i];
+template <class T>
+void set_item(char* data, int64_t index, T value) {
+  std::memcpy(data + index * sizeof value, &value, sizeof value);
+}
+
+void widen(const char* from, char* to, int64_t count, bool adding) {
+  if (adding) {
+    for (int64_t i = 0; i < count; ++i) set_item(to, i, item<double>(to, i) + item<float>(from, i));
     return;
   }
 #pragma omp simd
-  for (int64_t i = 0; i < count; ++i) doubles[i] = singles[i];
+  for (int64_t i = 0; i < count; ++i) set_item<double>(to, i, item<float>(from, i));
 }
 
 void narrow(const char* from, char* to, int64_t count, bool for_half) {
-  const auto* doubles = reinterpret_cast<const UnalignedDouble*>(from);
-  auto* singles = reinterpret_cast<UnalignedFloat*>(to);
   if (for_half) {
-    for (int64_t i = 0; i < count; ++i) singles[i] = narrow_for_half(doubles[i]);
+    for (int64_t i = 0; i < count; ++i) set_item(to, i, narrow_for_half(item<double>(from, i)));
     return;
   }
 #pragma omp simd
-  for (int64_t i = 0; i < count; ++i) singles[i] = static_cast<float>(doubles[i]);
+  for (int64_t i = 0; i < count; ++i) set_item(to, i, static_cast<float>(item<double>(from, i)));
 }
 
 void convert_through_float32(const Port& from, const Port& to, int64_t count) {
@@ -138,7 +144,7 @@ void convert(const Port& from, const Port& to, int64_t count) {
     run_kernel(set.formulas[ops::kIdentityId][0], set.block,
                {{unused, from, unused, to, unused}, count, {}});
   } else if (from.dtype == DType::kFloat32) {
-    widen(from, to, count);
+    widen(from.data, to.data, count, to.store == Store::kAdd);
   } else if (to.dtype == DType::kFloat32) {
     narrow(from.data, to.data, count, false);
   } else {

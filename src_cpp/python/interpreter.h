@@ -4,8 +4,7 @@
 #include <pybind11/pybind11.h>
 #include <unistd.h>
 
-#include <cxxabi.h>
-
+#include <exception>
 #include <string>
 
 #include "core/errors.h"
@@ -23,7 +22,8 @@ template <class Work>
 auto surviving_exit(const Work& work) {
   try {
     return work();
-  } catch (const abi::__forced_unwind&) {
+  } catch (...) {
+    if (std::current_exception()) throw;  // that unwinding is no C++ exception
     for (;;) pause();
   }
 }
