@@ -13,6 +13,8 @@ except ModuleNotFoundError as _error:
         raise
     raise ImportError("dnnact's core is not built: run `pip install .` in the checkout") from None
 
+# The core would import this during a call, and a fork at that moment would leave it locked.
+from dnnact import _hooks as _hooks
 from dnnact._activations import *
 from dnnact._cache import Cache as Cache
 from dnnact._cache import CacheInfo as CacheInfo

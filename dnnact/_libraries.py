@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dnnact._errors import UnsupportedError
+from dnnact._forks import fork_lock
 from dnnact._types import Array
 
 _CPU = 1
@@ -115,12 +116,14 @@ class _Torch(Library):
         return array if self._exchanges else super().lend(array.detach())
 
     def record_forward(self, *call: Any) -> Array:
-        from dnnact.torch import _autograd
+        with fork_lock:
+            from dnnact.torch import _autograd
 
         return _autograd.record_forward(*call)
 
     def record_backward(self, *call: Any) -> Array:
-        from dnnact.torch import _autograd
+        with fork_lock:
+            from dnnact.torch import _autograd
 
         return _autograd.record_backward(*call)
 

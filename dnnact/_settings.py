@@ -3,7 +3,6 @@
 import operator
 import os
 import re
-import threading
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, get_args
@@ -11,6 +10,7 @@ from typing import Any, get_args
 from dnnact import _core
 from dnnact._cpus import usable_cpus
 from dnnact._errors import UnsupportedError, describe
+from dnnact._forks import fork_lock
 from dnnact._types import Backend
 
 DEFAULT_CACHE_SIZE = 1024
@@ -61,10 +61,6 @@ _SETTINGS: dict[str, tuple[Callable[[Any, str], Any], Callable[[Any], None]]] = 
     "backend": (_backend, _core.set_default_backend),
 }
 _current: dict[str, Any] = {}
-_lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 
 
 def configure(
@@ -84,7 +80,7 @@ def configure(
         for name, value in given
         if value is not None
     }
-    with _lock:
+    with fork_lock:
         previous = dict(_current)
         for name, value in checked.items():
             _SETTINGS[name][1](value)

@@ -171,6 +171,34 @@ def test_forks_under_load():
     assert done.stdout == "{0}\n"
 
 
+@pytest.mark.resources
+@pytest.mark.parametrize(
+    "x",
+    ["np.ones(9)", "__import__('torch').ones(9, requires_grad=True)"],
+    ids=["numpy", "autograd"],
+)
+def test_a_fork_during_another_threads_first_call(x):
+    done = run_python(f"""
+        import os, signal, sys, threading, time, warnings
+        import numpy as np, dnnact
+        warnings.simplefilter("ignore", DeprecationWarning)
+        x, reached = {x}, threading.Event()
+        def linger_in_an_import(event, arguments):
+            if event == "exec" and "dnnact" in arguments[0].co_filename and not reached.is_set():
+                reached.set()
+                time.sleep(0.5)
+        sys.addaudithook(linger_in_an_import)
+        threading.Thread(target=lambda: (dnnact.relu(x), reached.set())).start()
+        reached.wait()
+        pid = os.fork()
+        if pid == 0:
+            signal.alarm(30)
+            os._exit(0 if dnnact.relu(x).sum() == 9 else 1)
+        print(os.waitpid(pid, 0)[1])
+    """)
+    assert done.stdout == "0\n"
+
+
 @pytest.mark.parametrize("attempt", range(4))
 def test_exit_while_threads_compute(attempt):
     done = run_python(f"""
