@@ -193,7 +193,7 @@ def test_a_fork_during_another_threads_first_call(x):
         pid = os.fork()
         if pid == 0:
             signal.alarm(30)
-            os._exit(0 if dnnact.relu(x).sum() == 9 else 1)
+            os._exit(0 if dnnact.abs(x).sum() == 9 else 1)
         print(os.waitpid(pid, 0)[1])
     """)
     assert done.stdout == "0\n"
