@@ -169,11 +169,13 @@ def test_accumulate_rounds_once(dtype, backend):
 
 
 @needs_onednn
-def test_auto_gives_the_same_bits_on_either_side_of_its_size_limits():
+@pytest.mark.parametrize("name", ["abs", "square", "sqrt"])
+def test_auto_gives_the_same_bits_on_either_side_of_its_size_limits(name):
+    forward, backward = passes(name)
     x = np.tile(hard_values(np.dtype(np.float32)), 20)
-    assert dnnact.explain("sqrt", x).backend == "onednn"
-    assert_same_bits(dnnact.sqrt(x), dnnact.sqrt(x, backend="simd"))
-    assert_same_bits(dnnact.sqrt_backward(x, x), dnnact.sqrt_backward(x, x, backend="simd"))
+    assert dnnact.explain(name, x).backend == "onednn"
+    assert_same_bits(forward(x), forward(x, backend="simd"))
+    assert_same_bits(backward(x, x), backward(x, x, backend="simd"))
 
 
 @pytest.mark.parametrize(

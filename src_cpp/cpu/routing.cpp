@@ -26,8 +26,8 @@ const char* why_not_onednn(const Plan& plan) {
   if (is_one_of(op.name, {"gelu", "softplus", "log_sigmoid", "mish", "elu"})) {
     return "oneDNN loses its tail";
   }
-  if (is_one_of(op.name, {"abs", "square", "round"})) return "oneDNN measures slower";
-  if (!is_one_of(op.name, {"sqrt", "add", "sub", "mul", "div"})) {
+  if (op.name == "round") return "oneDNN measures slower";
+  if (!is_one_of(op.name, {"abs", "square", "sqrt", "add", "sub", "mul", "div"})) {
     return "oneDNN needs a check for NaN and extremes, which makes it slower";
   }
   for (int i = 0; i < op.input_count(); ++i) {
