@@ -1,0 +1,90 @@
+"""Records the installed build as a release: `python -m tests.release.record tests/data/COMMIT`.
+
+What it writes never changes afterwards.
+"""
+
+import inspect
+import io
+import json
+import pickle
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+from transformers.activations import ACT2FN
+
+import dnnact
+import dnnact.torch as dt
+from dnnact import _cli
+from tests.release import interface
+from tests.support.models import GatedMlp
+
+_TWINS = "CELU ELU GELU GLU SELU Hardsigmoid Hardswish Hardtanh LeakyReLU LogSigmoid Mish PReLU"
+_TWINS += " RReLU ReLU ReLU6 SiLU Sigmoid Softplus Softsign Tanh"
+
+
+def _records():
+    with dnnact.Cache(7) as cache:
+        for _ in range(3):
+            dnnact.elu(np.ones((2, 3), np.float32), 0.5, backend="simd")
+    return {"cache": cache, "cache_info": cache.info(), "cache_entry": cache.entries()[0]}
+
+
+def _patched_model():
+    """With an input, and what the model gave for it in float64 before it was patched."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 4), nn.GELU(), GatedMlp(), ACT2FN["quick_gelu"], nn.PReLU(4))
+    x = torch.randn(5, 4)
+    expected = model.double()(x.double()).detach()
+    dt.patch(model.float())
+    return model, x, expected
+
+
+def _save_graph(path):
+    def block(x, bias):
+        return dt.sum_to_shape(dt.mul(dt.bias_activation(x, bias, "gelu"), x), (1, 4))
+
+    saved = io.BytesIO()
+    torch.jit.save(torch.jit.trace(block, (torch.ones(5, 4), torch.ones(4))), saved)
+    with zipfile.ZipFile(saved) as whole, zipfile.ZipFile(path, "w") as kept:
+        for member in whole.infolist():
+            if not member.filename.endswith(".debug_pkl"):  # which holds local paths
+                kept.writestr(member, whole.read(member))
+
+
+def main(folder):
+    folder.mkdir()
+    names = interface.public_names()
+    described = {
+        "names": names,
+        "fields": {name: getattr(dnnact, name)._fields for name in ("CacheInfo", "CacheEntry")},
+        "operators": interface.operator_schemas(),
+        "commands": interface.command_flags(_cli._parser()),
+    }
+    text = json.dumps(described).replace(', "dnnact', ',\n"dnnact')
+    (folder / "interface.json").write_text(text + "\n")
+
+    top = {path: interface.find(path) for path in names if "." not in path.partition(":")[2]}
+    pickles = {
+        "functions": {path: value for path, value in top.items() if inspect.isfunction(value)},
+        "classes": {path: value for path, value in top.items() if inspect.isclass(value)},
+        **_records(),
+        "twins": {name: getattr(dt, name)().eval() for name in _TWINS.split()},
+        "modules": [
+            dt.Activation("silu", beta=2.0),
+            dt.BiasActivation(4, "tanh"),
+            dt.GatedActivation("relu"),
+        ],
+        "patched_model": _patched_model(),
+    }
+    for name, value in pickles.items():
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(value, protocol=4))
+
+    _save_graph(folder / "traced_graph.pt")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,135 @@
+"""What each release promised: its calls still bind, and what it saved opens and works."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import dnnact
+import dnnact.torch as dt
+from dnnact import _cli
+from tests.release import interface
+
+RELEASES = sorted(
+    path.parent for path in Path(__file__).parent.parent.glob("data/*/interface.json")
+)
+pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+_POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+
+
+def recorded(release, part):
+    return json.loads((release / "interface.json").read_text())[part]
+
+
+def unpickled(release, name):
+    return pickle.loads((release / f"{name}.pickle").read_bytes())
+
+
+def breaks(then, now):
+    """Why a call that bound to the parameters `then` could bind otherwise to those of `now`."""
+    current = {
+        name: (position, kind, default) for position, (name, kind, default) in enumerate(now)
+    }
+    found = []
+    for position, (name, kind, default) in enumerate(then):
+        if kind.startswith("VAR_"):
+            found += [] if any(kind == own for _, own, _ in now) else [f"{name} is gone"]
+        elif name not in current:
+            found.append(f"{name} is gone")
+        elif current[name][1] not in (kind, "POSITIONAL_OR_KEYWORD"):
+            found.append(f"{name} is passed another way")
+        elif kind in _POSITIONAL and current[name][0] != position:
+            found.append(f"{name} has moved")
+        elif default is not None and current[name][2] != default:
+            found.append(f"{name} has another default")
+    known = {name for name, _, _ in then}
+    return found + [
+        f"{name} is new and required"
+        for name, kind, default in now
+        if name not in known and default is None and not kind.startswith("VAR_")
+    ]
+
+
+def test_released_calls_still_bind(release):
+    broken = {}
+    for path, then in recorded(release, "names").items():
+        value = interface.find(path)
+        # A module without a constructor of its own has PyTorch's, which varies with its version.
+        is_module = isinstance(value, type) and issubclass(value, nn.Module)
+        inherited = is_module and value.__init__.__module__.startswith("torch")
+        if then is not None and not inherited:
+            broken[path] = breaks(then, interface.parameters(value))
+    assert len(broken) > 100
+    assert {path: reasons for path, reasons in broken.items() if reasons} == {}
+
+
+def test_the_guard_notices_a_break(release):
+    then = recorded(release, "names")["dnnact:elu"]
+    for changed, reason in [
+        (lambda x, alpha=1.0, *, out=None, backend=None, more=1: 0, None),
+        (lambda x, alpha=2.0, *, out=None, backend=None: 0, "alpha has another default"),
+        (lambda x, *, alpha=1.0, out=None, backend=None: 0, "alpha is passed another way"),
+        (lambda x, beta=1, alpha=1.0, *, out=None, backend=None: 0, "alpha has moved"),
+        (lambda x, alpha=1.0, *, out=None: 0, "backend is gone"),
+        (lambda x, alpha=1.0, *, out=None, backend=None, more: 0, "more is new and required"),
+    ]:
+        assert breaks(then, interface.parameters(changed)) == ([reason] if reason else [])
+
+
+def test_tuples_operators_and_flags_stay(release):
+    for name, fields in recorded(release, "fields").items():
+        assert list(getattr(dnnact, name)._fields) == fields
+    assert set(recorded(release, "operators")) <= set(interface.operator_schemas())
+    now = interface.command_flags(_cli._parser())
+    for command, flags in recorded(release, "commands").items():
+        assert set(flags) <= set(now[command])
+
+
+@pytest.mark.parametrize("kind", ["functions", "classes"])
+def test_functions_and_classes_open_as_themselves(release, kind):
+    found = unpickled(release, kind)
+    assert found and all(value is interface.find(path) for path, value in found.items())
+
+
+def test_a_cache_and_its_records_open(release):
+    with unpickled(release, "cache") as cache:
+        assert unpickled(release, "functions")["dnnact:relu"]([-1, 2]).tolist() == [0, 2]
+    assert cache.info()[:4] == (0, 1, 7, 1)
+    info, entry = unpickled(release, "cache_info"), unpickled(release, "cache_entry")
+    assert type(info) is dnnact.CacheInfo and (info.hits, info.misses, info.maxsize) == (2, 1, 7)
+    assert type(entry) is dnnact.CacheEntry and entry.hits == 2
+    assert str(entry).startswith("elu(alpha=0.5) on float32 (2, 3): simd")
+
+
+def test_modules_open_and_run_on_dnnact(release):
+    x = torch.from_numpy(np.linspace(-7, 7, 20, dtype=np.float32).reshape(5, 4))
+    twins = unpickled(release, "twins")
+    for name, twin in twins.items():
+        assert type(twin) is getattr(dt, name)
+        torch.testing.assert_close(twin(x), getattr(nn, name)().double().eval()(x.double()).float())
+    assert sum(dnnact.cache_info()[:2]) == len(twins)
+    plain, biased, gated = unpickled(release, "modules")
+    torch.testing.assert_close(plain(x), x * torch.sigmoid(2 * x))
+    torch.testing.assert_close(biased(x), x.tanh())
+    torch.testing.assert_close(gated(x, x), x.relu() * x)
+
+
+def test_a_patched_model_opens_fused_and_pickles_again(release):
+    model, x, expected = unpickled(release, "patched_model")
+    for candidate in (model, pickle.loads(pickle.dumps(model))):
+        with dnnact.Cache() as cache:
+            torch.testing.assert_close(candidate(x), expected.float())
+        assert {e.op for e in cache.entries()} == {"gelu", "gated_activation", "silu", "prelu"}
+
+
+@pytest.mark.filterwarnings("ignore:.*jit.*deprecated")
+def test_a_saved_graph_runs(release):
+    x, bias = torch.linspace(-2, 2, 20).reshape(5, 4), torch.arange(4.0)
+    expected = (functional.gelu(x.double() + bias) * x).sum(0, keepdim=True).float()
+    torch.testing.assert_close(torch.jit.load(release / "traced_graph.pt")(x, bias), expected)
+    assert dnnact.cache_info().misses == 3
