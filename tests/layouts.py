@@ -8,12 +8,11 @@ from hypothesis import strategies as st
 def relaid(draw, values):
     """A writable copy of `values` that may be permuted, sliced, reversed, unaligned or swapped."""
     rank = values.ndim
-    if draw(st.booleans()):
-        return values.copy()
-    order = draw(st.permutations(range(rank)))
-    steps = [draw(st.sampled_from([1, 1, 1, 2, -1])) for _ in order]
+    order = draw(st.just(range(rank)) | st.permutations(range(rank)))
+    dense = draw(st.booleans())
+    steps = [1 if dense else draw(st.sampled_from([1, 1, 1, 2, -1])) for _ in order]
     padded = [
-        values.shape[axis] * abs(step) + draw(st.sampled_from([0, 0, 3]))
+        values.shape[axis] * abs(step) + (0 if dense else draw(st.sampled_from([0, 0, 3])))
         for axis, step in zip(order, steps, strict=True)
     ]
     swapped = values.dtype.kind == "f" and draw(st.sampled_from([False] * 5 + [True]))
@@ -29,14 +28,26 @@ def relaid(draw, values):
     return array
 
 
+def gaps_are_untouched(array):
+    """Whether the bytes around and between the elements of a relaid array are as they were."""
+    kept = array.copy()
+    array.view(f"u{array.itemsize}")[...] = 256**array.itemsize - 1
+    untouched = (array.base == 0xFF).all()
+    array[...] = kept
+    return untouched
+
+
 @st.composite
-def shapes(draw, most=60_000):
+def shapes(draw, most=60_000, least=0):
     """Short, odd and tile-sized axes, in any order."""
     sizes = st.sampled_from([1, 2, 3, 5, 7, 8, 12, 17, 33, 64, 100, 257, 1025, 4099])
     shape = []
     for size in draw(st.lists(sizes, max_size=7)):
         if np.prod(shape) * size <= most:
             shape.append(size)
+    if np.prod(shape) < least:
+        missing = -(-draw(st.integers(least, most)) // int(np.prod(shape)))
+        shape.insert(draw(st.integers(0, len(shape))), missing)
     return tuple(shape)
 
 

@@ -19,7 +19,7 @@ OTHER_ISAS = [name for name in _core.supported_isas() if name != _core.isa()]
 def test_the_numeric_suites(isa):
     suites = [
         f"tests/test_{name}.py"
-        for name in ("activations", "broadcast", "rows", "sums", "rrelu", "arrays")
+        for name in ("activations", "broadcast", "rows", "sums", "rrelu", "arrays", "mixed_arrays")
     ]
     done = subprocess.run(
         [

@@ -90,8 +90,14 @@ void Tiling::cut_staged(const Job& job, int64_t capacity, int last_axis) {
 }
 
 void Tiling::size_buffers(const Job& job, int64_t values) {
+  // Stages swap buffers, and gather an operand in its own dtype before they convert it.
+  int64_t widest = size_of(job.compute);
+  for (const Operand& operand : job.operands) {
+    if (operand.source == Operand::Source::kMemory)
+      widest = std::max(widest, size_of(operand.dtype));
+  }
   // The odd padding keeps the buffers from all mapping to the same cache sets.
-  buffer_bytes = round_up(values * size_of(job.compute), kBlockBytes) + kBlockBytes + 64;
+  buffer_bytes = round_up(values * widest, kBlockBytes) + kBlockBytes + 64;
 }
 
 void Tiling::shape_tile(const Job& job, int64_t capacity, int64_t pieces_multiple, int last_axis) {
