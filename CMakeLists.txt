@@ -29,7 +29,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS
      src_cpp/core/*.cpp src_cpp/cpu/*.cpp src_cpp/cuda/*.cpp src_cpp/python/*.cpp)
 pybind11_add_module(_core NO_EXTRAS ${sources})
-target_link_libraries(_core PRIVATE OpenMP::OpenMP_CXX Python::NumPy)
+target_link_libraries(_core PRIVATE OpenMP::OpenMP_CXX Python::NumPy ${CMAKE_DL_LIBS})
 install(TARGETS _core LIBRARY DESTINATION dnnact)
 
 function(add_kernels isa)

@@ -97,6 +97,24 @@ def test_allocation_failure_under_a_memory_cap():
     assert done.stdout == "relu: cannot allocate 1048576000 bytes\n1.0 2\n"
 
 
+@pytest.mark.parametrize("beside", ["numpy", "torch"])
+@pytest.mark.parametrize("spare_mib", [1, 4, 9, 30, 60])
+def test_a_large_call_when_few_threads_or_none_can_start(beside, spare_mib):
+    done = run_python(f"""
+        import resource, {beside}
+        import numpy as np, dnnact
+        from bench.memory import resident
+        x = np.full(4_000_000, -2, np.float32)[::2]
+        out = np.zeros(2_000_000, np.float32)
+        dnnact.configure(num_threads=16)
+        resource.setrlimit(resource.RLIMIT_AS, (resident("VmSize") + {spare_mib} * 2**20, -1))
+        for _ in range(20):
+            dnnact.abs(x, out=out)
+        print(out.min(), out.max())
+    """)
+    assert done.stdout == "2.0 2.0\n"
+
+
 @needs_onednn
 def test_auto_falls_back_when_onednn_cannot_create_a_kernel():
     # Since Linux 6.3 a process can forbid itself new executable memory, as hardened services do.
@@ -115,4 +133,4 @@ def test_auto_falls_back_when_onednn_cannot_create_a_kernel():
         pytest.skip("this kernel has no PR_SET_MDWE")
     fallback, refusal = done.stdout.splitlines()
     assert fallback.startswith("2.0 ") and "simd" in fallback and "could not create" in fallback
-    assert "could not create" in refusal
+    assert "could not create" in refusal and "forbidden executable memory" in refusal

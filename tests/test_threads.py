@@ -112,6 +112,90 @@ def test_the_thread_budget(backend, before, after, workers):
     assert int(done.stdout) == workers
 
 
+HELPERS = """import pathlib
+        def helpers():
+            tasks = pathlib.Path("/proc/self/task").iterdir()
+            return [task for task in tasks if (task / "comm").read_text() == "dnnact\\n"]"""
+
+
+@pytest.mark.resources
+def test_helpers_sleep_when_idle_and_end_before_a_fork():
+    done = run_python(f"""
+        import os, time
+        import numpy as np, dnnact
+        {HELPERS}
+        dnnact.configure(num_threads=3)
+        before, x = dict(os.environ), np.ones(1_000_000, np.float32)
+        dnnact.gelu(x)
+        while any((task / "stat").read_text().split()[2] != "S" for task in helpers()):
+            time.sleep(0.01)
+        used = [(task / "schedstat").read_text() for task in helpers()]
+        time.sleep(0.2)
+        print(len(used), used == [(task / "schedstat").read_text() for task in helpers()])
+        if os.fork() == 0:
+            os._exit(0)
+        while helpers():  # a joined thread leaves /proc a moment later
+            time.sleep(0.01)
+        print(dnnact.relu(x).all(), len(helpers()), os.environ == before)
+    """)
+    assert done.stdout == "2 True\nTrue 2 True\n"
+
+
+@pytest.mark.resources
+def test_a_call_does_not_wait_for_a_helper_that_cannot_run():
+    # A debugger's stop freezes one thread, as a scheduler that never gets to it would.
+    done = run_python(f"""
+        import ctypes, os, signal, time
+        import numpy as np, dnnact
+        {HELPERS}
+        dnnact.configure(num_threads=2)
+        libc, x = ctypes.CDLL(None), np.ones(1_000_000, np.float32)
+        (ready, tell), (frozen, confirm) = os.pipe(), os.pipe()
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            dnnact.gelu(x)
+            (helper,) = helpers()
+            while (helper / "stat").read_text().split()[2] != "S":
+                time.sleep(0.01)
+            os.write(tell, helper.name.encode())
+            os.read(frozen, 1)
+            print(all((dnnact.affine(x, i) == i).all() for i in range(20)), flush=True)
+            os._exit(0)
+        helper, seize, interrupt, any_task = int(os.read(ready, 99)), 0x4206, 0x4207, 0x40000000
+        if libc.ptrace(seize, helper, 0, 0) == 0 == libc.ptrace(interrupt, helper, 0, 0):
+            os.waitpid(helper, any_task)
+            os.write(confirm, b"!")
+            os.waitpid(helper, any_task)
+        else:
+            print("forbidden")
+            os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+    """)
+    if done.stdout == "forbidden\n":
+        pytest.skip("ptrace is forbidden here")
+    assert done.stdout == "True\n"
+
+
+@pytest.mark.resources
+def test_between_pytorch_operations_and_after_a_fork():
+    done = run_python("""
+        import os, signal, warnings
+        import torch, dnnact
+        warnings.simplefilter("ignore", DeprecationWarning)
+        x = torch.arange(500_000.0)
+        def alternate(threads):
+            torch.set_num_threads(threads)
+            return all(torch.equal(dnnact.affine(x + i, -1), -i - x) for i in range(40))
+        print(all(map(alternate, (2, 4, 1, 3))), torch.get_num_threads(), flush=True)
+        if os.fork() == 0:
+            signal.alarm(60)
+            results = [dnnact.affine(x.numpy(), i)[-1] == i * 499_999 for i in range(30)]
+            os._exit(0 if all(results) else 1)
+        print(os.wait()[1], alternate(2))
+    """)
+    assert done.stdout == "True 3\n0 True\n"
+
+
 @needs_onednn
 @pytest.mark.parametrize("first", ["torch", "dnnact"])
 def test_torchs_setting_stays_as_it_was(first):

@@ -1,63 +1,59 @@
 #include "cpu/threads.h"
 
-#include <omp.h>
 #include <pthread.h>
 
 #include <algorithm>
-#include <atomic>
-#include <cstdlib>
 #include <exception>
 #include <vector>
+
+#include "cpu/helpers.h"
+#include "cpu/openmp.h"
 
 namespace dnnact::cpu {
 namespace {
 
-// Among busy callers a moment alone means little, and a team would go on spinning on their cores.
+// Among busy callers a moment alone means little, and a team would go on polling on their cores.
 // So after callers have met, this many calls that are worth at most so many threads stay alone.
-constexpr int kWaryCalls = 64;
+constexpr int kBackoffCalls = 64;
 constexpr int64_t kShortCall = 64;
-// Looking at a share costs a cache miss, so a member helps only a few others.
+// Looking at a share costs a cache miss, so only the caller looks at them all.
 constexpr int kSharesVisited = 4;
 
 std::atomic<int> limit{1};
+// The call that finds no other has the helpers to itself.
 std::atomic<int> callers{0};
-std::atomic<int> wary_calls{0};
+std::atomic<int> backoff{0};
 
-int untouched_openmp_threads() noexcept {
-  const char* setting = std::getenv("OMP_NUM_THREADS");
-  const long asked = setting != nullptr ? std::strtol(setting, nullptr, 10) : 0;
-  return asked > 0 && asked < INT32_MAX ? static_cast<int>(asked) : omp_get_num_procs();
+// Python warns of a fork in a process with several threads, so idle ones end first.
+void before_fork() {
+  if (callers.fetch_add(1) == 0) helpers::stop();
+  openmp::before_fork();
 }
 
-const int openmp_default = untouched_openmp_threads();
+void in_forked_child() {
+  helpers::forget();
+  openmp::in_forked_child();
+  callers = backoff = 0;
+}
 
-// A child has none of its parent's workers and would wait for them for ever.
-[[maybe_unused]] const int registered = pthread_atfork(
-    [] { omp_pause_resource_all(omp_pause_soft); }, nullptr, [] { callers = wary_calls = 0; });
+[[maybe_unused]] const int registered =
+    pthread_atfork(before_fork, [] { callers.fetch_sub(1); }, in_forked_child);
 
 }  // namespace
 
 void set_thread_limit(int threads) { limit = threads; }
 
-int usable_threads() {
-  const int openmp = omp_get_max_threads();
-  return openmp < openmp_default ? std::min(openmp, limit.load()) : limit.load();
-}
+int usable_threads() { return std::min(openmp::lowered_thread_limit(), limit.load()); }
 
 Team::Team(int64_t useful) : counted_(useful > 1) {
   if (!counted_) return;
   if (callers.fetch_add(1) > 0) {
-    wary_calls.store(kWaryCalls, std::memory_order_relaxed);
-    return;
+    backoff.store(kBackoffCalls, std::memory_order_relaxed);
+  } else if (useful <= kShortCall && backoff.load(std::memory_order_relaxed) > 0) {
+    backoff.fetch_sub(1, std::memory_order_relaxed);
+  } else if (!openmp::in_region()) {
+    size_ = static_cast<int>(std::min<int64_t>(useful, usable_threads()));
   }
-  if (useful <= kShortCall && wary_calls.load(std::memory_order_relaxed) > 0) {
-    wary_calls.fetch_sub(1, std::memory_order_relaxed);
-    return;
-  }
-  if (omp_in_parallel() != 0) return;
-  // The region always has the full size, since libgomp respawns workers when sizes alternate.
-  region_size_ = usable_threads();
-  workers_ = static_cast<int>(std::min<int64_t>(useful, region_size_));
 }
 
 Team::~Team() {
@@ -65,21 +61,23 @@ Team::~Team() {
 }
 
 std::optional<Team::Tasks> Team::Member::take() {
-  for (; visited_ < std::min(count_, kSharesVisited); ++visited_) {
+  for (; visited_ < (index_ == 0 ? count_ : std::min(count_, kSharesVisited)); ++visited_) {
     Share& share = shares_[(index_ + visited_) % count_];
     // Half of what is left: few claims, each of which stalls the core, and still a fine end.
     const int64_t left = share.end - share.next.load(std::memory_order_relaxed);
     if (left <= 0) continue;
     const int64_t claim = count_ == 1 ? left : (left + 1) / 2;
     const int64_t first = share.next.fetch_add(claim, std::memory_order_relaxed);
-    if (first < share.end) return Tasks{first, std::min(first + claim, share.end)};
+    if (first >= share.end) continue;
+    has_taken_ = true;
+    return Tasks{first, std::min(first + claim, share.end)};
   }
   return std::nullopt;
 }
 
 void Team::share(int64_t tasks, const std::function<void(Member&)>& work) const {
-  const auto members = static_cast<int>(std::min<int64_t>(workers_, tasks));
-  if (members == 1) {
+  const auto members = static_cast<int>(std::min<int64_t>(size_, tasks));
+  if (members <= 1) {
     Share all{{0}, tasks};
     Member alone(&all, 1, 0);
     return work(alone);
@@ -93,23 +91,19 @@ void Team::share(int64_t tasks, const std::function<void(Member&)>& work) const 
 
   std::exception_ptr failure;
   std::atomic_flag failed = ATOMIC_FLAG_INIT;
-#pragma omp parallel num_threads(region_size_)
-  {
+  const auto take_part = [&](int index) {
+    Member member(shares.data(), members, index);
     try {
-      // OpenMP may grant fewer threads than were asked for.
-      for (int index = omp_get_thread_num(); index < members; index += omp_get_num_threads()) {
-        Member member(shares.data(), members, index);
-        work(member);
-      }
+      work(member);
     } catch (...) {
-      if (!failed.test_and_set()) failure = std::current_exception();
+      // A helper that could not get its buffers only makes the team smaller.
+      if ((index == 0 || member.has_taken()) && !failed.test_and_set())
+        failure = std::current_exception();
     }
-  }
+  };
+  const helpers::Work shared = std::cref(take_part);
+  if (!openmp::try_run(members, shared)) helpers::run(members, shared);
   if (failure) std::rethrow_exception(failure);
 }
-
-SingleThreaded::SingleThreaded() : callers_(omp_get_max_threads()) { omp_set_num_threads(1); }
-
-SingleThreaded::~SingleThreaded() { omp_set_num_threads(callers_); }
 
 }  // namespace dnnact::cpu

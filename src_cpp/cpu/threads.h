@@ -1,4 +1,4 @@
-// One thread budget for all callers: a call has the whole OpenMP team, or runs alone.
+// One thread budget for all callers: a call has the whole team, or runs alone.
 #pragma once
 
 #include <atomic>
@@ -23,46 +23,36 @@ class Team {
     int64_t end;
   };
 
-  // Works through its own contiguous share, and then helps its neighbours: on a shared machine one
-  // core is often much slower than another.
+  // Works through its own contiguous share, and then through the others': their members may be
+  // slow, or never come.
   class Member {
    public:
     Member(Share* shares, int count, int index) : shares_(shares), count_(count), index_(index) {}
     std::optional<Tasks> take();
+    bool has_taken() const { return has_taken_; }
 
    private:
     Share* shares_;
     int count_;
     int index_;
-
     int visited_ = 0;
+    bool has_taken_ = false;
   };
+
   // Takes up to `useful` threads, unless other callers are computing.
   explicit Team(int64_t useful);
   ~Team();
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
 
-  int size() const { return workers_; }
-  // Calls `work` on each member, which takes tasks until none is left.
+  int size() const { return size_; }
+  // Calls `work` on the caller and on each member that comes in time. It takes tasks until none is
+  // left, and runs oneDNN's primitives single-threaded.
   void share(int64_t tasks, const std::function<void(Member&)>& work) const;
 
  private:
   bool counted_;
-  int region_size_ = 1;
-  int workers_ = 1;
-};
-
-// Keeps oneDNN from opening a team of its own. The setting is shared with torch, so it goes back.
-class SingleThreaded {
- public:
-  SingleThreaded();
-  ~SingleThreaded();
-  SingleThreaded(const SingleThreaded&) = delete;
-  SingleThreaded& operator=(const SingleThreaded&) = delete;
-
- private:
-  int callers_;
+  int size_ = 1;
 };
 
 }  // namespace dnnact::cpu

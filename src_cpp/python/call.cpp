@@ -1,5 +1,6 @@
 #include "python/call.h"
 
+#include "cpu/openmp.h"
 #include "cpu/routing.h"
 #include "ops/random.h"
 #include "python/gpu.h"
@@ -158,6 +159,7 @@ class Call {
     if (!out.is_none()) output.accept(out, argument, layout, *model_);
     if (out.is_none() || would_spoil_an_input(output.given.view))
       allocate(layout, *model_, output.fresh);
+    if (output.fresh && output.given && key_.device != kHost) keep_for_graphs(output.fresh);
   }
 
   // Writing an element over its own input is harmless; any other overlap is not.
@@ -234,7 +236,9 @@ class Call {
     if (on_gpu) return run_on_gpu(job, *model_);
     // A call too short for a second thread takes less than handing over the GIL and getting it
     // back.
-    const ReleasedGil released(cpu::useful_threads(job) > 1);
+    const bool is_long = cpu::useful_threads(job) > 1;
+    if (is_long && is_torch_loaded()) cpu::openmp::expect_teams();
+    const ReleasedGil released(is_long);
     cpu::run_loop(job, engine);
   }
 

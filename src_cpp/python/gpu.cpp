@@ -43,6 +43,7 @@ class Session {
            py::bytes(reinterpret_cast<const char*>(&launch.arguments), sizeof launch.arguments));
     }
   }
+  void borrow(py::handle temporary) const { call(session_.attr("borrow"), temporary); }
   void close() {
     const py::object session = std::move(session_);
     call(session.attr("close"));
@@ -125,6 +126,16 @@ void run_on_gpu(const Job& job, const Array& model) {
   try {
     Session session(model);
     model.device == kHost ? run_through_copies(job, session) : session.run(job);
+    session.close();
+  } catch (const py::error_already_set& error) {
+    rethrow_as_refusal(error, "");
+  }
+}
+
+void keep_for_graphs(const Array& temporary) {
+  try {
+    Session session(temporary);
+    session.borrow(temporary.object);
     session.close();
   } catch (const py::error_already_set& error) {
     rethrow_as_refusal(error, "");

@@ -25,6 +25,12 @@ py::handle hook(const char* name) {
   return py::getattr(hooks, name);  // the module keeps it alive
 }
 
+bool is_torch_loaded() {
+  static PyObject* const name = PyUnicode_InternFromString("torch");
+  static PyObject* const modules = Py_NewRef(PyImport_GetModuleDict());
+  return PyDict_GetItem(modules, name) != nullptr;
+}
+
 std::string describe(py::handle value) { return py::str(call(hook("describe"), value)); }
 
 void rethrow_as_refusal(const py::error_already_set& error, const std::string& prefix) {

@@ -50,6 +50,8 @@ class ReleasedGil {
   PyThreadState* state_;
 };
 
+bool is_torch_loaded();
+
 // A short repr, for messages.
 std::string describe(py::handle value);
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <map>
 
+#include "core/address_space.h"
 #include "core/errors.h"
 #include "core/locks.h"
 #include "cpu/onednn/primitives.h"
@@ -10,11 +11,21 @@
 namespace dnnact::cpu::onednn {
 namespace {
 
+// oneDNN's assembler crashes when it gets no memory for its code.
+constexpr size_t kRoomToCompile = size_t{16} << 20;
+
 std::unique_ptr<Primitives> create(const Operation& op, const Reals& reals, Pass pass,
                                    const Primitives* forward) {
+  if (!has_room_for(kRoomToCompile))
+    refuse(Fault::kMemory, "too little memory is left for oneDNN to compile a kernel");
   try {
     return std::make_unique<Primitives>(op, reals, pass, forward);
   } catch (const dnnl::error& error) {
+    if (!may_generate_code()) {
+      refuse(Fault::kUnsupported,
+             "oneDNN could not create a kernel: this process is forbidden executable memory, as by "
+             "systemd's MemoryDenyWriteExecute or by SELinux; use backend 'simd'");
+    }
     refuse(Fault::kUnsupported, "oneDNN could not create a kernel: ", error.what());
   }
 }

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "cpu/isa.h"
-#include "cpu/threads.h"
+#include "cpu/openmp.h"
 #include "cpu/tiles.h"
 
 namespace dnnact::cpu::onednn {
@@ -64,7 +64,7 @@ Primitives::Primitives(const Operation& op, const Reals& reals, Pass pass,
       checks_(recipe_.trust[kIncoming] || recipe_.trust[kInX] || recipe_.trust[kInY]),
       first_length_(checks_ || forward != nullptr ? kFirstCachedLength : 0),
       arguments_(arguments_of(recipe_.family, pass)) {
-  const SingleThreaded one_thread;  // PReLU's backward fixes its thread count now
+  const openmp::SingleThreaded one_thread;  // PReLU's backward fixes its thread count now
   for (int length = first_length_; length < kLengthCount; ++length) {
     descriptors_[length] = describe(length, forward);
     primitives_[length] = dnnl::primitive(descriptors_[length]);
@@ -110,7 +110,7 @@ bool Primitives::runs_in_place(const Tile& tile) const {
 }
 
 void Primitives::run(const Tile& tile) const {
-  const SingleThreaded one_thread;
+  const openmp::SingleThreaded one_thread;
   Tile piece = tile;
   int length = runs_in_place(tile) ? first_length_ : kFirstCachedLength;
   for (int64_t left = tile.count; left > 0; left -= piece.count) {
