@@ -81,6 +81,9 @@ def backward(
 def pin(
     name: str, inputs: Sequence[Array], params: Sequence[Any], backend: str | None, /
 ) -> Pin: ...
+def check_described(
+    name: str, inputs: Sequence[Any], params: Sequence[Any], backend: str, device: int, /
+) -> None: ...
 def pin_described(
     name: str, inputs: Sequence[Any], params: Sequence[Any], backend: str, device: int, /
 ) -> Pin: ...

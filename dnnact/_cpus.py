@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from dnnact._environment import variable
+
 
 def _read(path: Path) -> str:
     try:
@@ -31,7 +33,7 @@ def _quotas(root: Path) -> Iterator[float]:
 def usable_cpus(root: Path = Path("/")) -> int:
     """The least of the affinity mask, the cgroup quotas and OMP_NUM_THREADS."""
     limits = [len(os.sched_getaffinity(0)), *map(math.ceil, _quotas(root))]
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    asked = variable("OMP_NUM_THREADS").partition(",")[0].strip()
     if asked.isdecimal() and int(asked) > 0:
         limits.append(int(asked))
     return min(limits)

@@ -2,8 +2,22 @@
 
 import os
 import secrets
-import shutil
+import stat
+from contextlib import suppress
 from pathlib import Path
+
+_ACCESS_LIST = "system.posix_acl_access"
+
+
+def _copy_access(original: Path, descriptor: int) -> None:
+    """Only root may give a file away, and others only to their own groups."""
+    status = original.stat()
+    for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+        with suppress(OSError):
+            os.fchown(descriptor, owner, group)
+    with suppress(OSError):  # most files have none
+        os.setxattr(descriptor, _ACCESS_LIST, os.getxattr(original, _ACCESS_LIST))
+    os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -14,11 +28,11 @@ def write_atomically(path: Path, data: bytes) -> None:
     draft = target.with_name(f".dnnact-{secrets.token_hex(8)}.tmp")
     try:
         with draft.open("xb") as file:
+            if target.exists():
+                _copy_access(target, file.fileno())
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
         draft.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) if error.errno else error from None

@@ -2,7 +2,9 @@
 
 import numbers
 import sys
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -36,6 +38,8 @@ class Library:
     adopts_versioned = False
     # Whether the library orders its own work after kernels launched on `stream`.
     follows_stream = True
+    # Whether its allocator keeps for a CUDA graph what is freed while that is being captured.
+    allocates_for_graphs = False
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -72,6 +76,10 @@ class Library:
     def detach(self, array: Array) -> Array:
         return array
 
+    def hold(self, array: Array, result: Array) -> Callable[[], Array]:
+        """What gives `array` back for as long as `result` lives."""
+        return lambda: array
+
     def copy(self, array: Array) -> Array:
         return array.copy() if hasattr(array, "copy") else np.from_dlpack(array).copy()
 
@@ -97,6 +105,8 @@ class _Unknown(Library):
 
 
 class _Torch(Library):
+    allocates_for_graphs = True
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self._torch = sys.modules["torch"]
@@ -109,11 +119,22 @@ class _Torch(Library):
         dual = self._forward_ad
         if dual._current_level >= 0 and dual.unpack_dual(array).tangent is not None:
             return None
-        if array.storage_offset() and not array.untyped_storage().nbytes():
+        if array.storage_offset() and not array.untyped_storage().nbytes() and array.numel():
             raise ValueError("the tensor's storage has been freed")  # as sharded training does
         if array.is_neg():
             array = array.resolve_neg()
-        return array if self._exchanges else super().lend(array.detach())
+        if self._exchanges:
+            return array
+        # Some versions export only from the current GPU.
+        with self._torch.cuda.device(array.device) if array.is_cuda else nullcontext():
+            return super().lend(array.detach())
+
+    def hold(self, array: Array, result: Array) -> Callable[[], Array]:
+        if result.requires_grad:  # the graph must reach the tensor itself
+            return super().hold(array, result)
+        # An attribute of the tensor may refer to the result, whose record would then never die.
+        original, memory = weakref.ref(array), array.detach()
+        return lambda: memory if (alive := original()) is None else alive
 
     def record_forward(self, *call: Any) -> Array:
         with fork_lock:
@@ -174,8 +195,11 @@ class _Jax(Library):
 
     def empty(self, model: Array, shape: Sequence[int], order: Sequence[int], dtype: str) -> Array:
         (device,) = model.devices()
-        array = sys.modules["jax"].numpy.empty(shape, dtype, device=device)
-        return array if shape else array.copy()  # a 0-d constant may be shared
+        jax = sys.modules["jax"]
+        # Otherwise JAX makes the array on its default device, and then moves it.
+        with jax.default_device(device):
+            array = jax.numpy.empty(shape, dtype, device=device)
+            return array if shape else array.copy()  # a 0-d constant may be shared
 
     def address(self, array: Array) -> int:
         return int(

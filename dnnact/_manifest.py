@@ -4,6 +4,7 @@ import json
 import math
 import os
 import warnings
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,8 @@ from dnnact._operations import TRAITS
 
 if TYPE_CHECKING:
     from dnnact._core import Description
+
+_Key = tuple[str, list[Any], tuple[Any, ...], str, int]
 
 _FORMAT = "dnnact-manifest"
 _VERSION = 1
@@ -86,7 +89,7 @@ def _device(text: str) -> int:
     return -1 if text == "cpu" else int(ordinal)
 
 
-def _build(entry: object) -> _core.Pin:
+def _checked(entry: object) -> _Key:
     name, given = _field(entry, "op", str), _field(entry, "params", dict)
     if name not in TRAITS:
         raise UnsupportedError(f"this release has no operation {describe(name)}")
@@ -105,7 +108,8 @@ def _build(entry: object) -> _core.Pin:
         for item in _field(entry, "inputs", list)
     ]
     backend, device = _field(entry, "backend", str), _device(_field(entry, "device", str))
-    return _core.pin_described(name, inputs, params, backend, device)
+    _core.check_described(name, inputs, params, backend, device)
+    return name, inputs, params, backend, device
 
 
 def warm_up(path: str | os.PathLike[str]) -> int:
@@ -118,21 +122,31 @@ def warm_up(path: str | os.PathLike[str]) -> int:
         entries = _read_entries(Path(path))
     except ValueError as error:
         raise ValueError(f"warm_up: {path}: {error}") from None
-    pins = []
-    skipped: dict[str, int] = {}
+    keys = []
+    skipped: Counter[str] = Counter()
     for number, entry in enumerate(entries, start=1):
         try:
-            pins.append(_build(entry))
+            keys.append(_checked(entry))
         except UnsupportedError as error:
-            skipped[str(error)] = skipped.get(str(error), 0) + 1
+            skipped[str(error)] += 1
         except (TypeError, ValueError, MemoryError) as error:
             raise ValueError(f"warm_up: {path}: entry {number}: {error}") from None
+
+    # Newest first, since building what would be evicted could take all the memory.
+    pins: list[_core.Pin] = []
+    room = cache_info().maxsize
+    while keys and len(pins) < room:
+        try:
+            pins.append(_core.pin_described(*keys.pop()))
+        except UnsupportedError as error:
+            skipped[str(error)] += 1
+        except MemoryError as error:
+            raise MemoryError(f"warm_up: {path}: {error}") from None
     for reason, count in skipped.items():
         warnings.warn(f"warm_up: skipped {count} of {len(entries)} entries: {reason}", stacklevel=2)
-    room = cache_info().maxsize
-    if len(pins) > room:
-        warnings.warn(f"warm_up: the cache holds only {room} of {len(pins)} entries", stacklevel=2)
-        pins = pins[len(pins) - room :]
-    for pin in pins:
+    if keys:
+        total = len(pins) + len(keys)
+        warnings.warn(f"warm_up: the cache holds only {room} of {total} entries", stacklevel=2)
+    for pin in reversed(pins):
         pin.store()
     return len(pins)

@@ -2,7 +2,10 @@
 
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from dnnact import _core
 from dnnact._errors import describe
@@ -41,13 +44,15 @@ def _forget(
         release.pending = None
 
 
-def _held(value: Array, copy: bool) -> Array:
-    if type(value) in (int, float):
-        return value
+def _held(value: Array, result: Array, copy: bool) -> Callable[[], Array]:
     library = library_of(value)
     if library is not None:
-        return library.copy(value) if copy else value
-    return as_numpy(value).copy(order="K") if copy else as_numpy(value)
+        return library.hold(library.copy(value) if copy else value, result)
+    if value is not None and type(value) not in (int, float):
+        # As a plain array, since an attribute of a subclass may refer to the result.
+        value = np.asarray(as_numpy(value))
+        value = value.copy(order="K") if copy else value
+    return lambda: value
 
 
 def count_saved(cache: _core.PlanCache) -> int:
@@ -70,7 +75,7 @@ def forward(op: Op, *inputs: Any, copy: bool = False, **params: Any) -> Array:
     pin = _core.pin(call.name, detached(call.inputs), call.params, backend)
     reads = TRAITS[call.name]["read_by_backward"]
     held = tuple(
-        _held(x, copy) if read else None for x, read in zip(call.inputs, reads, strict=True)
+        _held(x if read else None, result, copy) for x, read in zip(call.inputs, reads, strict=True)
     )
     identity = id(result)
     forget = _forget
@@ -96,7 +101,8 @@ def backward(
             "backward: y has no saved inputs; call dnnact.forward and pass the very array that it"
             " returns, not a view or a copy"
         )
-    name, inputs, params = record.call
+    name, held, params = record.call
+    inputs = tuple([get() for get in held])
     if len(inputs) == 2:
         needs = (True, True) if needs is None else needs
     elif needs is not None:

@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 from dnnact import _core
 from dnnact._cpus import usable_cpus
+from dnnact._environment import variable
 from dnnact._errors import UnsupportedError, describe
 from dnnact._forks import fork_lock
 from dnnact._types import Backend
@@ -42,7 +43,6 @@ def _bytes(value: Any, what: str) -> int:
 
 
 def _threads(value: Any, what: str) -> int:
-    # libgomp ends the process when it cannot start a thread.
     return checked_count(value, what, 1, max(256, os.cpu_count() or 1))
 
 
@@ -101,21 +101,21 @@ def available_backends() -> list[str]:
 
 
 def _from_environment(name: str, default: object) -> Any:
-    variable = f"DNNACT_{name.upper()}"
-    text = os.environ.get(variable, "").strip()
+    key = f"DNNACT_{name.upper()}"
+    text = variable(key)
     if not text:
         return default
     value = int(text) if re.fullmatch(r"[+-]?[0-9]{1,30}", text) else text.lower()
     try:
-        return _SETTINGS[name][0](value, variable)
+        return _SETTINGS[name][0](value, key)
     except TypeError as error:
         raise ValueError(str(error)) from None
 
 
 def _start() -> None:
-    cap = os.environ.get("DNNACT_MAX_ISA", "")
+    cap = variable("DNNACT_MAX_ISA")
     try:
-        _core.choose_isa(re.sub(r"[-_\s]", "", ascii(cap.lower())[1:-1]))
+        _core.choose_isa(ascii(re.sub(r"[-_\s]", "", cap.lower()))[1:-1])
     except ValueError as error:
         raise ValueError(f"DNNACT_MAX_ISA: {error}, got {describe(cap)}") from None
     defaults = (DEFAULT_CACHE_SIZE, 512 * 2**20, usable_cpus(), "auto")

@@ -44,6 +44,27 @@ def test_a_side_stream_and_graph_capture():
     torch.testing.assert_close(total, torch.nn.functional.gelu(x * 2).sum(0), rtol=1e-5, atol=0)
 
 
+def test_cupy_graph_capture_and_reversed_views():
+    cupy = pytest.importorskip("cupy")
+    x, stream = cupy.ones((50_000, 64), "float32"), cupy.cuda.Stream(non_blocking=True)
+    cupy.cuda.Device().synchronize()
+    with stream:
+        dnnact.sum_to_shape(x[::-1], 64)
+        stream.begin_capture()
+        total = dnnact.sum_to_shape(x[::-1], 64)
+        graph = stream.end_capture()
+        # These would take the scratch's place if it had been freed.
+        others = [cupy.zeros(2**power, "float32") for power in range(7, 20)]
+        graph.launch()
+        assert total.tolist() == [50_000] * 64 and not any(other.any() for other in others)
+
+
+def test_a_tensor_on_the_last_gpu():
+    x = torch.tensor([-1.0, 2.0], device=f"cuda:{torch.cuda.device_count() - 1}")
+    y = dnnact.relu(x)
+    assert (y.tolist(), y.device, torch.cuda.current_device()) == ([0, 2], x.device, 0)
+
+
 def test_autograd():
     inputs = [
         torch.randn(s, dtype=torch.float64, device="cuda", requires_grad=True)

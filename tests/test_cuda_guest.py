@@ -9,9 +9,10 @@ import pytest
 from cuda.bindings import driver
 
 import dnnact
-from dnnact.cuda import _device
+from dnnact import _libraries
+from dnnact.cuda import _compiler, _device
 from tests.conftest import run_python
-from tests.emulation import cupy
+from tests.emulation import cupy, torch
 from tests.reference import as_float64
 from tests.rules import assert_same_bits, assert_sum, normal
 
@@ -96,6 +97,68 @@ def test_modules_are_evicted_unless_a_graph_captured_them(gpu, monkeypatch):
     assert "cuModuleUnload" not in gpu.calls
     dnnact.square(x)
     assert gpu.calls.count("cuModuleUnload") == 1
+
+
+def test_a_captured_graph_keeps_its_scratch(gpu):
+    cupy.state.streams, gpu.capturing = {0: 0xA0}, {0xA0}
+    host = normal((9000, 8))
+    x, shifted = cupy.asarray(host), cupy.asarray(host)
+    total = dnnact.sum_to_shape(x, 8)
+    dnnact.abs(shifted[:-1], out=shifted[1:])  # through a temporary
+    assert [launch.kernel for launch in gpu.launches][:2] == ["sum_4", "combine_x"]
+    x.values[...] *= 2
+    gpu.replay()
+    for allocation in cupy.state.made:
+        allocation.check_guards()
+    assert_sum(total.values, as_float64(2 * host))
+    assert_same_bits(shifted.values[1:], np.abs(host[:-1]))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_reversed_views(gpu, dtype):
+    host = normal((6, 10), dtype)
+    out = cupy.asarray(host)
+    dnnact.abs(cupy.asarray(host)[::-1, ::-2], out=out[:, 9:4:-1])
+    assert_same_bits(out.values[:, 9:4:-1], np.abs(host[::-1, ::-2]))
+
+
+def test_a_tensor_on_another_gpu_than_the_current_one(gpu, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    monkeypatch.setattr(_libraries, "_by_name", {})
+    with cupy.Device(1):
+        x = torch.Tensor(cupy.asarray(np.float32([-1, 2])))
+    y = dnnact.relu(x)
+    assert (y.array.values.tolist(), y.device, gpu.launches[0].device) == ([0, 2], 1, 1)
+    assert cupy.state.device == 0
+
+
+def test_jax_makes_a_result_on_the_inputs_device():
+    # Real JAX on two host devices, with its guard against transfers between them.
+    done = run_python(
+        """
+        import jax
+        from dnnact._libraries import library_of
+        x = jax.device_put(jax.numpy.ones(3), jax.devices("cpu")[1])
+        with jax.transfer_guard_device_to_device("disallow_explicit"):
+            for shape in [(), (500, 4)]:
+                y = library_of(x).empty(x, shape, range(len(shape)), "float32")
+                print(y.devices() == x.devices(), y.shape)
+        """,
+        env={"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"},
+    )
+    assert done.stdout == "True ()\nTrue (500, 4)\n"
+
+
+def test_a_driver_older_than_nvrtc_is_named(gpu, monkeypatch):
+    monkeypatch.setattr(_compiler, "version", lambda: (13, 0))
+    gpu.version = 12040
+    with pytest.raises(
+        dnnact.UnsupportedError, match=r"CUDA 12\.4, which is too old for NVRTC 13.*'cuda12' extra"
+    ):
+        dnnact.relu(normal(3), backend="cuda")
+    assert "cuda" not in dnnact.available_backends()
+    monkeypatch.setattr(_compiler, "version", lambda: (12, 8))
+    assert dnnact.relu([-1, 2], backend="cuda").tolist() == [0, 2]
 
 
 def test_refusals(gpu):

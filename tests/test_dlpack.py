@@ -119,6 +119,15 @@ def test_refusals(call, error, words):
     assert tensor.tolist() == [-1, -1] and tensor._version == 0
 
 
+@pytest.mark.parametrize("library", [torch, jax.numpy], ids=["torch", "jax"])
+def test_an_empty_view_needs_no_storage(library):
+    for x in (library.empty((0, 5))[:, 1:], library.empty((4, 0))[3:], library.ones((3, 4))[3:]):
+        assert dnnact.relu(x).shape == dnnact.relu_backward(x, x).shape == x.shape
+    x = library.empty((0, 5))[:, 1:]
+    assert dnnact.mul_backward(x, x, library.ones(4))[1].tolist() == [0] * 4
+    assert library is not torch or dnnact.relu(x, out=x) is x
+
+
 def test_a_tensor_without_storage_is_refused():
     x = torch.ones(9)[2:]
     x.untyped_storage().resize_(0)

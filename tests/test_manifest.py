@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import warnings
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dnnact
+from tests.conftest import needs_onednn, run_python
 from tests.rules import BFLOAT16, normal
 
 # Written by release 0.1.0. It must never change, and must always open.
@@ -96,6 +98,50 @@ def test_a_small_cache_takes_the_most_recent():
     with dnnact.Cache(2) as cache, pytest.warns(UserWarning, match="holds only 2 of 9"):
         assert dnnact.warm_up(VERSION_1) == 2
     assert [entry.op for entry in cache.entries()] == ["relu", "sum_to_shape"]
+
+
+def test_entries_that_do_not_fit_are_still_checked(tmp_path):
+    (tmp_path / "m.json").write_text(VERSION_1.read_text().replace('"tanh"', '"erf"'))
+    with dnnact.Cache(2), pytest.raises(ValueError, match="entry 1: approximate must be"):
+        dnnact.warm_up(tmp_path / "m.json")
+
+
+@needs_onednn
+@pytest.mark.resources
+def test_only_what_fits_is_built(tmp_path):
+    with dnnact.Cache(4000):
+        for slope in range(4000):
+            dnnact.leaky_relu(normal(8), slope, backend="simd")
+        dnnact.save_manifest(tmp_path / "m.json")
+    (tmp_path / "m.json").write_text((tmp_path / "m.json").read_text().replace("simd", "onednn"))
+    done = run_python(f"""
+        import resource, dnnact
+        from bench.memory import resident
+        resource.setrlimit(resource.RLIMIT_AS, (resident("VmSize") + 100 * 2**20, -1))
+        with dnnact.Cache(16) as cache:
+            print(dnnact.warm_up("{tmp_path}/m.json"), cache.entries()[0].params)
+        with dnnact.Cache(4000) as cache:
+            try:
+                dnnact.warm_up("{tmp_path}/m.json")
+            except MemoryError as error:
+                print("too little memory" in str(error), cache.info().currsize)
+    """)
+    assert done.stdout == "16 {'negative_slope': 3999.0}\nTrue 0\n"
+    assert "holds only 16 of 4000" in done.stderr
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o444], ids=oct)
+def test_saving_keeps_the_owner_and_the_mode(mode, tmp_path):
+    path = tmp_path / "m.json"
+    path.write_text("old")
+    owner = (4321, 8765) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    os.chown(path, *owner)
+    path.chmod(mode)
+    (tmp_path / "link").symlink_to(path)
+    dnnact.save_manifest(tmp_path / "link")
+    status = path.stat()
+    assert (status.st_uid, status.st_gid, status.st_mode & 0o7777) == (*owner, mode)
+    assert dnnact.warm_up(path) == 0
 
 
 def test_an_interrupted_save_leaves_the_old_file(tmp_path, monkeypatch):

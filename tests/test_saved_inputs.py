@@ -1,8 +1,10 @@
+import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 
 import dnnact
 from tests.conftest import run_python
@@ -82,6 +84,41 @@ def test_a_record_holds_only_what_backward_reads_and_dies_with_its_result():
     assert [watch() is None for watch in watches] == [False, True]
     results.clear()
     assert watches[0]() is None and dnnact.cache_info().saved_inputs == 0
+
+
+class Tagged(np.ndarray):
+    pass
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.full((3,), 2.0),
+        lambda: torch.full((9,), 2.0)[::3],
+        lambda: torch.nn.Parameter(torch.full((3,), 2.0)),
+        lambda: np.full(3, 2.0).view(Tagged),
+    ],
+    ids=["tensor", "view", "parameter", "subclass"],
+)
+def test_an_input_that_refers_to_its_result_is_collected(make):
+    with torch.no_grad():
+        x = make()
+        y = x.result = dnnact.forward("square", x)
+        watches = [weakref.ref(x), weakref.ref(y)]
+        del x
+        gc.collect()
+        assert dnnact.backward(y, y).tolist() == [16] * 3
+    del y
+    gc.collect()
+    assert [watch() for watch in watches] == [None, None]
+    assert dnnact.cache_info().saved_inputs == 0
+
+
+def test_a_tensor_is_held_by_reference():
+    x = torch.ones(3)
+    y = dnnact.forward("square", x)
+    x.data = torch.full((3,), 5.0)
+    assert dnnact.backward(y, torch.ones(3)).tolist() == [10] * 3
 
 
 def test_refusals():

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dnnact
-from dnnact import _cli, _cpus, _settings
+from dnnact import _cli, _core, _cpus, _settings
 from tests.conftest import HAS_ONEDNN, run_python
 
 
@@ -58,6 +58,23 @@ def test_environment():
     }
     done = run_python("import dnnact; print(*dnnact.configure().values())", env=env)
     assert done.stdout.split() == ["9", "1572864", "3", "simd"]
+
+
+@pytest.mark.parametrize("padding", ["{}\r", "\t{}\t", " {}\r\n", "{}\xa0"], ids=ascii)
+def test_every_variable_may_be_padded(padding, tmp_path):
+    isa = _core.supported_isas()[0]
+    values = {"CACHE_SIZE": 9, "POOL_BYTES": "1 KiB", "NUM_THREADS": 3, "BACKEND": "simd"}
+    values |= {"MAX_ISA": isa, "CUDA_CACHE_DIR": tmp_path}
+    done = run_python(
+        """
+        import dnnact.cuda
+        settings = dnnact.configure()
+        print(*map(settings.get, ["cache_size", "pool_bytes", "num_threads", "backend"]))
+        print(dnnact.explain("relu", 1.0).implementation, ascii(str(dnnact.cuda._compiler._folder())))
+        """,
+        env={f"DNNACT_{name}": padding.format(value) for name, value in values.items()},
+    )
+    assert done.stdout == f"9 1024 3 simd\nsimd:{isa} '{tmp_path}'\n"
 
 
 @pytest.mark.parametrize("name", ["CACHE_SIZE", "POOL_BYTES", "NUM_THREADS", "BACKEND", "MAX_ISA"])

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from dnnact import _core
+from dnnact._environment import variable
 from dnnact._errors import UnsupportedError
 from dnnact._files import write_atomically
 from dnnact.cuda._bindings import call, nvrtc
@@ -63,8 +64,8 @@ def compile_source(source: str, arch: str, *extra_options: str) -> tuple[bytes, 
 
 
 def _folder() -> Path:
-    chosen = os.environ.get("DNNACT_CUDA_CACHE_DIR")
-    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    chosen = variable("DNNACT_CUDA_CACHE_DIR")
+    base = variable("XDG_CACHE_HOME") or "~/.cache"
     return Path(os.path.expanduser(chosen or f"{base}/dnnact/cuda"))
 
 

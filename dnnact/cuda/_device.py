@@ -34,6 +34,18 @@ def _start_driver() -> int:
     return os.getpid()
 
 
+def check_driver_version() -> None:
+    """A driver runs the code of any NVRTC up to its own major version."""
+    driver_major, minor = divmod(int(cu("cuDriverGetVersion")), 1000)
+    needed = _compiler.version()[0]
+    if driver_major < needed:
+        other = " or install dnnact's 'cuda12' extra" if driver_major == 12 else ""
+        raise UnsupportedError(
+            f"the NVIDIA driver supports CUDA {driver_major}.{minor // 10}, which is too old for"
+            f" NVRTC {needed}: upgrade the driver{other}"
+        )
+
+
 def count_devices() -> int:
     if _start_driver() != os.getpid():
         raise UnsupportedError("CUDA cannot be used after a fork; start workers with 'spawn'")
@@ -58,6 +70,7 @@ class Device:
     """`with device:` makes its primary context current, and then restores the caller's."""
 
     def __init__(self, ordinal: int) -> None:
+        check_driver_version()
         handle = cu("cuDeviceGet", ordinal)
         attribute = driver().CUdevice_attribute
         major = cu(
@@ -67,8 +80,8 @@ class Device:
             "cuDeviceGetAttribute", attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle
         )
         self.arch = f"sm_{major}{minor}"
-        # A captured graph keeps launching its kernels, so their modules must never be unloaded.
-        self.captured: set[Module] = set()
+        # What captured graphs go on using, by identity: their kernels' modules, and scratch.
+        self.captured: dict[int, object] = {}
         self._context = cu("cuDevicePrimaryCtxRetain", handle)
         self._modules: cachetools.LRUCache[str, Module] = cachetools.LRUCache(_MODULES_PER_DEVICE)
         self._lock = threading.Lock()

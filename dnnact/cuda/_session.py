@@ -8,7 +8,7 @@ from dnnact._libraries import LEGACY_STREAM, Library
 from dnnact._types import Array
 from dnnact.cuda import _compiler
 from dnnact.cuda._bindings import cu, driver
-from dnnact.cuda._device import count_devices, device
+from dnnact.cuda._device import check_driver_version, count_devices, device
 
 
 def check_available() -> str:
@@ -16,6 +16,7 @@ def check_available() -> str:
     count = count_devices()
     if count == 0:
         raise UnsupportedError("the NVIDIA driver sees no CUDA device")
+    check_driver_version()
     return f"{count} device(s), NVRTC {'.'.join(map(str, _compiler.version()))}"
 
 
@@ -37,8 +38,7 @@ class _Session:
         self, source: str, kernel: str, blocks: int, parts: int, threads: int, arguments: bytes
     ) -> None:
         module = self._device.module(source)
-        if int(cu("cuStreamIsCapturing", self._stream)) != 0:
-            self._device.captured.add(module)
+        self._keep_if_captured(module)
         # The driver takes an array of pointers to the arguments, and copies them before it returns.
         pointers = (ctypes.c_char_p * 1)(arguments)
         geometry = (blocks, parts, 1, threads, 1, 1, 0)
@@ -50,6 +50,10 @@ class _Session:
             ctypes.addressof(pointers),
             0,
         )
+
+    def _keep_if_captured(self, resource: object) -> None:
+        if int(cu("cuStreamIsCapturing", self._stream)) != 0:
+            self._device.captured[id(resource)] = resource
 
     def close(self) -> None:
         self._cleanup.close()
@@ -67,8 +71,15 @@ class DeviceSession(_Session):
             self._cleanup.callback(cu, "cuStreamSynchronize", self._stream)
 
     def allocate(self, size: int) -> int:
-        self._scratch.append(self._library.empty(self._model, (-(-size // 4),), (0,), "float32"))
-        return self._library.address(self._scratch[-1])
+        scratch = self._library.empty(self._model, (-(-size // 4),), (0,), "float32")
+        self.borrow(scratch)
+        return self._library.address(scratch)
+
+    def borrow(self, temporary: Array) -> None:
+        """Keep an array that the caller never sees for as long as the kernels may use it."""
+        self._scratch.append(temporary)
+        if not self._library.allocates_for_graphs:
+            self._keep_if_captured(temporary)
 
 
 class HostSession(_Session):

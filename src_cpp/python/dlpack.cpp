@@ -90,6 +90,13 @@ int device_of(const dlpack::Tensor& tensor, const char* argument) {
          tensor.device_id, "), which is neither the CPU nor CUDA");
 }
 
+// Some CuPy releases divide a stride in bytes by the item's size as if both were unsigned.
+int64_t signed_stride(int64_t stride, DType dtype) {
+  uint64_t bytes = 0;
+  if (__builtin_mul_overflow(stride, size_of(dtype), &bytes)) return stride;
+  return static_cast<int64_t>(bytes) / size_of(dtype);
+}
+
 // A pooled buffer, lent to another library.
 struct Loan {
   Loan(const Layout& layout, size_t bytes)
@@ -159,7 +166,7 @@ void read_dlpack(py::handle source, const char* argument, Array& array) {
   }
   constexpr int64_t kFarthest = int64_t{1} << 52;
   for (int i = 0; i < tensor.rank; ++i) {
-    const int64_t stride = view.shape[i] == 1 ? 0 : tensor.strides[i];
+    const int64_t stride = view.shape[i] == 1 ? 0 : signed_stride(tensor.strides[i], view.dtype);
     const int64_t most = kFarthest / view.shape[i];
     if (stride > most || stride < -most) malformed("a stride is out of range");
     view.strides.push_back(stride * size_of(view.dtype));

@@ -102,6 +102,10 @@ void bind_cache(py::module_& module) {
       });
   module.attr("process_cache") = process_cache();
   module.attr("selection") = selection_variable();
+  module.def("check_described", [](py::handle name, const py::sequence& inputs,
+                                   py::handle parameters, py::handle backend, int device) {
+    const Plan checked(key_from_description(name, inputs, parameters, backend, device));
+  });
   module.def("pin_described", [](py::handle name, const py::sequence& inputs, py::handle parameters,
                                  py::handle backend, int device) {
     return Lookup(key_from_description(name, inputs, parameters, backend, device), nullptr).pin();

@@ -28,27 +28,42 @@ class Device:
 class ndarray:
     __module__ = "cupy"
 
-    def __init__(self, values, device):
-        self.values, self.device = values, device
+    def __init__(self, values, device, memory):
+        self.values, self.device, self._memory = values, device, memory
         self.data = types.SimpleNamespace(ptr=values.ctypes.data)
 
     def __getitem__(self, index):
-        return ndarray(self.values[index], self.device)
+        return ndarray(self.values[index], self.device, self._memory)
 
     def transpose(self, axes):
-        return ndarray(self.values.transpose(axes), self.device)
+        return ndarray(self.values.transpose(axes), self.device, self._memory)
 
     def __dlpack_device__(self):
         return 2, self.device.id
 
     def __dlpack__(self, **options):
-        state.exports.append(Producer(self.values, device_type=2, device_id=self.device.id))
+        # CuPy divides its strides by the item's size as unsigned numbers.
+        strides = [stride % 2**64 // self.values.itemsize for stride in self.values.strides]
+        state.exports.append(
+            Producer(self.values, device_type=2, device_id=self.device.id, strides=strides)
+        )
         return state.exports[-1].__dlpack__(**options)
 
 
+class _Memory:
+    """Returns to the pool when its last view dies, even while a graph is being captured."""
+
+    def __init__(self, size):
+        self.allocation = Allocation(size)
+        state.made.append(self.allocation)
+
+    def __del__(self):
+        self.allocation.free()
+
+
 def empty(shape, dtype):
-    state.made.append(Allocation(int(np.prod(shape)) * np.dtype(dtype).itemsize))
-    return ndarray(state.made[-1].bytes.view(dtype).reshape(shape), Device(state.device))
+    memory = _Memory(int(np.prod(shape)) * np.dtype(dtype).itemsize)
+    return ndarray(memory.allocation.bytes.view(dtype).reshape(shape), Device(state.device), memory)
 
 
 def asarray(values):

@@ -38,8 +38,13 @@ class Allocation:
         self._start = _GUARD + -self._block.ctypes.data % _GUARD
         self.bytes = self._block[self._start : self._start + size]
         self.address = self._block.ctypes.data + self._start
+        self._when_freed = None
+
+    def free(self):
+        self._when_freed = self.bytes.tobytes()
 
     def check_guards(self):
+        assert self._when_freed in (None, self.bytes.tobytes()), "write after free"
         assert (self._block[: self._start] == 0xFF).all(), "write before an allocation"
         assert (self._block[self._start + self.bytes.size :] == 0xFF).all(), (
             "write past an allocation"
@@ -83,7 +88,7 @@ class Machine:
     def _reset(self):
         self.calls, self.launches, self.compiled = [], [], []
         self.allocations, self.failures, self.capturing = {}, {}, set()
-        self.device_count = 2
+        self.device_count, self.version, self.graph = 2, 13000, []
 
     @contextlib.contextmanager
     def installed(self, monkeypatch):
@@ -138,6 +143,9 @@ class Machine:
 
     def cuInit(self, _flags):
         return (OK,)
+
+    def cuDriverGetVersion(self):
+        return OK, self.version
 
     def cuDeviceGetCount(self):
         return OK, self.device_count
@@ -212,8 +220,19 @@ class Machine:
         assert 0 < gx < 2**31 and 0 < gy < 2**16 and 0 < bx <= 1024
         assert (gz, by, bz, shared, extra) == (1, 1, 1, 0, 0)
         self.launches.append(Launch(name, (gx, gy), int(stream), device))
-        arguments = ctypes.c_void_p.from_address(parameters)
-        with self._running:
-            waits = name.startswith(("sum", "combine"))
-            assert self._runtime.run_grid(code, arguments, gx, gy, bx, waits), "deadlock"
+        arguments = ctypes.c_void_p.from_address(parameters).value
+        size = ctypes.c_int.in_dll(self._runtime, "argument_bytes").value
+        copied = ctypes.create_string_buffer(ctypes.string_at(arguments, size))
+
+        def run():
+            with self._running:
+                waits = name.startswith(("sum", "combine"))
+                assert self._runtime.run_grid(code, copied, gx, gy, bx, waits), "deadlock"
+
+        self.graph.append(run) if int(stream) in self.capturing else run()
         return (OK,)
+
+    def replay(self):
+        """Run what capturing streams were given."""
+        for run in self.graph:
+            run()

@@ -74,6 +74,7 @@ bool run_block() {
 }  // namespace
 
 Index threadIdx, blockIdx;
+extern "C" const int argument_bytes = sizeof(Arguments);
 
 void __syncthreads() { wait_at(block_barrier, threads); }
 
