@@ -14,6 +14,13 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
+# With paths relative to the checkout, a copy of it elsewhere finds the same objects.
+find_program(ccache ccache NO_CACHE)
+if(ccache AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+      ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${CMAKE_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${ccache})
+endif()
+
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(OpenMP REQUIRED)
@@ -26,16 +33,30 @@ if(DNNACT_SANITIZE)
   add_link_options(-fsanitize=${DNNACT_SANITIZE})
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS
-     src_cpp/core/*.cpp src_cpp/cpu/*.cpp src_cpp/cuda/*.cpp src_cpp/python/*.cpp)
-pybind11_add_module(_core NO_EXTRAS ${sources})
-target_link_libraries(_core PRIVATE OpenMP::OpenMP_CXX Python::NumPy ${CMAKE_DL_LIBS})
+# The kernels, the folders named onednn and the binding each have flags of their own.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src_cpp/*.cpp)
+function(take_sources name pattern)
+  set(${name} ${sources})
+  list(FILTER ${name} INCLUDE REGEX "/src_cpp/${pattern}$")
+  list(REMOVE_ITEM sources ${${name}})
+  set(${name} ${${name}} PARENT_SCOPE)
+  set(sources ${sources} PARENT_SCOPE)
+endfunction()
+take_sources(kernel_sources "ops/[a-z]+/simd/kernels\\.cpp")
+take_sources(onednn_stand_ins "(ops/[a-z]+/)?onednn/absent\\.cpp")
+take_sources(onednn_sources "(ops/[a-z]+/)?onednn/[a-z_]+\\.cpp")
+take_sources(binding_sources "python/[a-z_]+\\.cpp")
+
+pybind11_add_module(_core NO_EXTRAS ${binding_sources})
+add_library(core OBJECT ${sources})
+target_link_libraries(core PUBLIC OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+target_link_libraries(_core PRIVATE core Python::NumPy)
 install(TARGETS _core LIBRARY DESTINATION dnnact)
 
 function(add_kernels isa)
   foreach(bits 32 64)
     set(name kernels_${isa}_${bits})
-    add_library(${name} OBJECT src_cpp/cpu/simd/kernels.cpp)
+    add_library(${name} OBJECT ${kernel_sources})
     target_compile_definitions(${name} PRIVATE DNNACT_LANE_BITS=${bits} DNNACT_KERNEL_SET=${name})
     # GCC's expression replacement would undo the interleaving of a Vec's registers.
     target_compile_options(${name} PRIVATE ${ARGN} -fopenmp-simd
@@ -55,8 +76,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernels(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c)
 endif()
 
-include(src_cpp/cpu/onednn/onednn.cmake)
+include(src_cpp/onednn/onednn.cmake)
 
 # NVRTC compiles these at run time.
-install(DIRECTORY src_cpp/ops src_cpp/cuda DESTINATION dnnact/_kernels
-        PATTERN "launch.*" EXCLUDE)
+install(DIRECTORY src_cpp/math src_cpp/cuda DESTINATION dnnact/_kernels PATTERN driver.h EXCLUDE)
+install(FILES src_cpp/base/signature.h DESTINATION dnnact/_kernels/base)
+install(DIRECTORY src_cpp/ops/elementwise/formulas src_cpp/ops/elementwise/cuda
+        DESTINATION dnnact/_kernels/ops/elementwise REGEX "(launch\\.h|\\.cpp)$" EXCLUDE)

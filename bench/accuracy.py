@@ -11,7 +11,7 @@ import dnnact
 from bench import torch_ops
 from bench.report import table
 from bench.rows import PARAMS, Row
-from tests import reference
+from tests.support import reference
 
 _CHUNK = 2**20
 

@@ -15,8 +15,8 @@ from bench import bare_onednn
 from bench.report import table
 from bench.rows import PARAMS, laid_out
 from bench.timing import taking_turns
-from tests import reference, rules
-from tests.rules import normal
+from tests.support import reference, rules
+from tests.support.rules import normal
 
 _TOKENS = (128, 3072)
 
@@ -69,7 +69,7 @@ def new_length():
 
 
 def routing():
-    """Time of `onednn` over `simd`, which is what `auto`'s table rests on."""
+    """Time of `onednn` over `simd`, which is why `auto` leaves elementwise work to `simd`."""
     sizes, rows = (20_000, 150_000, 600_000, 1_100_000, 2_000_000, 8_000_000), []
     for op in (
         "abs",

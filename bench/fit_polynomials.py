@@ -1,6 +1,6 @@
-"""Fit the polynomials of src_cpp/ops/polynomials.h and print that header.
+"""Fit the polynomials of src_cpp/math/polynomials.h and print that header.
 
-python -m bench.fit_polynomials | clang-format --assume-filename=x.h > src_cpp/ops/polynomials.h
+python -m bench.fit_polynomials | clang-format --assume-filename=x.h > src_cpp/math/polynomials.h
 """
 
 from collections.abc import Callable
@@ -116,7 +116,7 @@ def _horner(coefficients: list[Real], digits: int) -> str:
 
 def main() -> None:
     print("// Minimax polynomials, lowest order first. bench/fit_polynomials.py prints this file.")
-    print('#pragma once\n\n#include "ops/formula.h"\n\nnamespace dnnact::ops {\n')
+    print('#pragma once\n\n#include "math/value.h"\n\nnamespace dnnact::math {\n')
     template = "template <class V> DNNACT_FN V"
     for name, (meaning, single, double) in _POLYNOMIALS.items():
         (short, _, short_error), (long, _, long_error) = solve(single), solve(double)
@@ -128,7 +128,7 @@ def main() -> None:
     print(f"// Their ratio is tanh(a) / a in x = a^2 <= 62. Relative error {float(error):.1e}.")
     print(f"{template} tanh_numerator(V x) {{ {_horner(above, 9)} }}")
     print(f"{template} tanh_denominator(V x) {{ {_horner(below, 9)} }}\n")
-    print("}  // namespace dnnact::ops")
+    print("}  // namespace dnnact::math")
 
 
 if __name__ == "__main__":

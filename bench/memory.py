@@ -1,30 +1,17 @@
 """Peak memory of broadcast gradients beside PyTorch's: `python -m bench.memory`."""
 
-import re
 import subprocess
 import sys
-from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
+
+from tests.support.memory import peak_growth
 
 _CASES = {
     "mul backward, (50,128,1000) with (128,1000)": ((50, 128, 1000), (128, 1000)),
     "mul backward, (512,896,4,12) with (512,896,4,1)": ((512, 896, 4, 12), (512, 896, 4, 1)),
     "mul backward, (4096,1) with (1,4096)": ((4096, 1), (1, 4096)),
 }
-
-
-def resident(field: str = "VmRSS") -> int:
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-
-def peak_growth(work: Callable[[], object]) -> int:
-    """How far the resident set rose during `work`, in bytes."""
-    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-    before = resident()
-    work()
-    return resident("VmHWM") - before
 
 
 def _measure(library: str, case: str) -> float:

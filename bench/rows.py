@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 import dnnact
-from tests import reference, rules
+from tests.support import reference, rules
 
 SCOREBOARD = ("small", "activation", "broadcast", "fused")
 TARGETS = {"small": 4.0, "activation": 1.4, "broadcast": 1.6, "fused": 1.4}

@@ -1,5 +1,5 @@
 import sys
 
-from dnnact._cli import main
+from dnnact._cli.commands import main
 
 sys.exit(main())

@@ -1,8 +1,8 @@
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any, TypeAlias, TypedDict, overload, type_check_only
+from typing import Any, TypeAlias, TypedDict, type_check_only
 
-from dnnact._types import Array, Needs, Pair
+from dnnact._types import Array
 
 # dtype or "number", shape, and the axes from slowest to fastest
 _Input: TypeAlias = tuple[str, tuple[int, ...], tuple[int, ...]]
@@ -26,17 +26,37 @@ class Traits(TypedDict):
     inputs: tuple[str, ...]
     parameters: dict[str, str]
     read_by_backward: tuple[bool, ...]
+    has_backward: bool
     has_from_output: bool
-    broadcasts: bool
+
+@type_check_only
+class Layouts(TypedDict):
+    # dtype; for each axis, which input or parameter gives its size, and at which axis; axis order
+    results: list[tuple[str, list[tuple[int, int]], tuple[int, ...]]]
+    gradient_orders: list[tuple[int, ...]]
+    facts: dict[str, tuple[int, ...]]
+
+@type_check_only
+class Counters(TypedDict):
+    hits: int
+    misses: int
+    maxsize: int
+    currsize: int
+    evictions: int
+    evictions_for_bytes: int
+    backward_hits: int
+    bytes: int
+    size_needed: int
+    causes: dict[str, int]
 
 class PlanCache:
     def __init__(self, maxsize: int, /) -> None: ...
     def resize(self, maxsize: int, /) -> None: ...
     def clear(self) -> None: ...
-    def counters(self) -> tuple[int, int, int, int, int, int, int, dict[str, int]]: ...
+    def counters(self) -> Counters: ...
     def entries(self) -> list[Description]: ...
 
-class Pin:
+class PlanHandle:
     @property
     def cache(self) -> PlanCache: ...
     def describe(self) -> Description: ...
@@ -51,20 +71,6 @@ selection: ContextVar[tuple[PlanCache, Any] | None]
 def forward(
     name: str, inputs: Sequence[Array], params: Sequence[Any], out: Any, backend: str | None, /
 ) -> Any: ...
-@overload
-def backward(
-    name: str,
-    incoming: Array,
-    inputs: tuple[Array, Array],
-    params: Sequence[Any],
-    out: Any,
-    backend: str | None,
-    accumulate: bool,
-    from_output: bool,
-    needs: Needs,
-    /,
-) -> Pair: ...
-@overload
 def backward(
     name: str,
     incoming: Array,
@@ -74,21 +80,27 @@ def backward(
     backend: str | None,
     accumulate: bool,
     from_output: bool = False,
-    needs: Needs | None = None,
-    pin: Pin | None = None,
+    needs: Sequence[bool] | None = None,
+    saved: PlanHandle | None = None,
     /,
 ) -> Any: ...
-def pin(
+def plan(
     name: str, inputs: Sequence[Array], params: Sequence[Any], backend: str | None, /
-) -> Pin: ...
-def check_described(
+) -> PlanHandle: ...
+def layouts_described(
     name: str, inputs: Sequence[Any], params: Sequence[Any], backend: str, device: int, /
-) -> None: ...
-def pin_described(
+) -> Layouts: ...
+def plan_described(
     name: str, inputs: Sequence[Any], params: Sequence[Any], backend: str, device: int, /
-) -> Pin: ...
+) -> PlanHandle: ...
 def operations() -> dict[str, Traits]: ...
 def cuda_sources(name: str, dtype: str, /) -> list[str]: ...
+def axis_order(shape: Sequence[int], strides: Sequence[int], /) -> tuple[int, ...]: ...
+def schedule(
+    name: str, compute: str, domain: Sequence[int], slots: tuple[Any, ...], threads: int, /
+) -> dict[str, Any]: ...
+def set_hooks(module: object, /) -> None: ...
+def set_cache_byte_limit(limit: int, /) -> None: ...
 def pool_counters() -> tuple[int, int, int, int]: ...
 def set_pool_limit(limit: int, /) -> None: ...
 def clear_pool() -> None: ...

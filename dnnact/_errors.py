@@ -8,8 +8,6 @@ from types import ModuleType
 class UnsupportedError(RuntimeError):
     """A valid request that the chosen backend, this build or this machine cannot serve."""
 
-    __module__ = "dnnact"
-
 
 def describe(value: object) -> str:
     """A short repr that never fails, for error messages."""

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dnnact._entry import CacheEntry
+from dnnact import _extensions
+from dnnact._cache.records import CacheEntry
 from dnnact._errors import UnsupportedError, describe
-from dnnact._libraries import lend
+from dnnact._interop import as_numpy, libraries_by_type, library_of
 
 if TYPE_CHECKING:
     from dnnact._core import Description
 
-__all__ = ["UnsupportedError", "describe", "lend"]
+__all__ = ["UnsupportedError", "as_numpy", "describe", "libraries_by_type", "library_of"]
 
 _logger = logging.getLogger("dnnact")
 
@@ -33,12 +34,8 @@ def log_miss(description: "Description", cause: str) -> None:
 
 
 def cuda_prepare(device: int, source: str) -> str:
-    from dnnact.cuda import _session
-
-    return _session.prepare(device, source)
+    return _extensions.gpu().prepare(device, source)
 
 
 def cuda_session(*place: Any) -> object:
-    from dnnact.cuda import _session
-
-    return _session.DeviceSession(*place) if place else _session.HostSession()
+    return _extensions.gpu().open_session(*place)

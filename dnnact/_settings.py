@@ -7,7 +7,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, get_args
 
-from dnnact import _core
+from dnnact import _core, _extensions
 from dnnact._cpus import usable_cpus
 from dnnact._environment import variable
 from dnnact._errors import UnsupportedError, describe
@@ -59,6 +59,7 @@ _SETTINGS: dict[str, tuple[Callable[[Any, str], Any], Callable[[Any], None]]] = 
     "pool_bytes": (_bytes, _core.set_pool_limit),
     "num_threads": (_threads, _core.set_thread_limit),
     "backend": (_backend, _core.set_default_backend),
+    "cache_bytes": (_bytes, _core.set_cache_byte_limit),
 }
 _current: dict[str, Any] = {}
 
@@ -69,12 +70,13 @@ def configure(
     pool_bytes: int | str | None = None,
     num_threads: int | None = None,
     backend: Backend | None = None,
+    cache_bytes: int | str | None = None,
 ) -> dict[str, Any]:
     """Change any of the process's settings, and return all the previous values.
 
     `configure(**previous)` restores them. A size of 0 turns the cache or the pool off.
     """
-    given = zip(_SETTINGS, (cache_size, pool_bytes, num_threads, backend), strict=True)
+    given = zip(_SETTINGS, (cache_size, pool_bytes, num_threads, backend, cache_bytes), strict=True)
     checked = {
         name: _SETTINGS[name][0](value, f"configure: {name}")
         for name, value in given
@@ -90,11 +92,9 @@ def configure(
 
 def available_backends() -> list[str]:
     """The backend names that work on this machine. Looking for a GPU starts the CUDA driver."""
-    from dnnact.cuda import _session
-
     names = ["auto", "onednn", "simd"] if _core.onednn_version() else ["auto", "simd"]
     try:
-        _session.check_available()
+        _extensions.gpu().check_available()
     except UnsupportedError:
         return names
     return [*names, "cuda"]
@@ -118,7 +118,7 @@ def _start() -> None:
         _core.choose_isa(ascii(re.sub(r"[-_\s]", "", cap.lower()))[1:-1])
     except ValueError as error:
         raise ValueError(f"DNNACT_MAX_ISA: {error}, got {describe(cap)}") from None
-    defaults = (DEFAULT_CACHE_SIZE, 512 * 2**20, usable_cpus(), "auto")
+    defaults = (DEFAULT_CACHE_SIZE, 512 * 2**20, usable_cpus(), "auto", 512 * 2**20)
     configure(**{n: _from_environment(n, d) for n, d in zip(_SETTINGS, defaults, strict=True)})
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from dnnact import _core
-from dnnact._cache import Cache
+from dnnact._cache.cache import Cache
 from dnnact._errors import describe, import_extra
 
 import_extra("prometheus_client", "prometheus")

@@ -12,6 +12,7 @@ from dnnact import _core
 
 ROOT = Path(__file__).parent.parent
 HAS_ONEDNN = bool(_core.onednn_version())
+CPU_BACKENDS = ["simd", "onednn"] if HAS_ONEDNN else ["simd"]
 # Set by tests/run_on_gpu. Without it the CUDA tests run on the emulation.
 ON_GPU = os.environ.get("DNNACT_TEST_GPU") == "1"
 CUDA = "cuda-gpu" if ON_GPU else "cuda-emulated"
@@ -38,7 +39,7 @@ def _fresh_state():
 
 @pytest.fixture(scope="session")
 def _emulated_machine(tmp_path_factory):
-    from tests.emulation.driver import Machine
+    from tests.cuda.emulation.driver import Machine
 
     return Machine(tmp_path_factory.mktemp("emulation"))
 

@@ -4,9 +4,11 @@ import re as _re
 
 import numpy as _np
 
-from dnnact import _core, _operations, _types
+from dnnact import _core, _types
 from dnnact._errors import describe as _describe
+from dnnact._ops import traits as _traits
 from dnnact.cuda import _compiler
+from dnnact.cuda import _session as _session
 
 __all__ = ["precompile"]
 
@@ -23,10 +25,10 @@ def precompile(
     This needs no GPU, so an image build can call it. A fused operation is compiled for
     `activation`: by default gelu after a bias, and silu as a gate.
     """
-    name = _operations.name_of(op, "precompile").removesuffix("_backward")
-    if name in _operations.FUSIONS:
+    name = _traits.name_of(op, "precompile").removesuffix("_backward")
+    if name in _traits.FUSIONS:
         usual = "gelu" if name == "bias_activation" else "silu"
-        name += ":" + _operations.name_of(activation or usual, "precompile", "activation")
+        name += ":" + _traits.name_of(activation or usual, "precompile", "activation")
     elif activation is not None:
         raise TypeError(f"precompile: {name} takes no activation")
     if not isinstance(arch, str) or not _re.fullmatch("sm_[0-9]{2,3}", arch):

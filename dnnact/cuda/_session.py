@@ -2,9 +2,10 @@
 
 import ctypes
 from contextlib import ExitStack
+from typing import Any
 
 from dnnact._errors import UnsupportedError
-from dnnact._libraries import LEGACY_STREAM, Library
+from dnnact._interop.library import LEGACY_STREAM, Library
 from dnnact._types import Array
 from dnnact.cuda import _compiler
 from dnnact.cuda._bindings import cu, driver
@@ -62,16 +63,16 @@ class _Session:
 class DeviceSession(_Session):
     """For device arrays: the caller's stream and allocator, and no synchronisation."""
 
-    def __init__(self, library: Library, model: Array, ordinal: int) -> None:
-        super().__init__(ordinal, library.stream(model))
-        self._library, self._model = library, model
+    def __init__(self, library: Library, prototype: Array, ordinal: int) -> None:
+        super().__init__(ordinal, library.stream(prototype))
+        self._library, self._prototype = library, prototype
         # Freed when the session dies, which is safe since the allocators are ordered by stream.
         self._scratch: list[Array] = []
         if not library.follows_stream:
             self._cleanup.callback(cu, "cuStreamSynchronize", self._stream)
 
     def allocate(self, size: int) -> int:
-        scratch = self._library.empty(self._model, (-(-size // 4),), (0,), "float32")
+        scratch = self._library.empty(self._prototype, (-(-size // 4),), (0,), "float32")
         self.borrow(scratch)
         return self._library.address(scratch)
 
@@ -98,3 +99,8 @@ class HostSession(_Session):
 
     def download(self, to: int, source: int, size: int) -> None:
         cu("cuMemcpyDtoH", to, driver().CUdeviceptr(source), size)
+
+
+def open_session(*place: Any) -> _Session:
+    """On a library, one of its arrays and their device; or, without those, for host arrays."""
+    return DeviceSession(*place) if place else HostSession()

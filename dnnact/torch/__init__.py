@@ -6,16 +6,21 @@ Every forward operation of `dnnact` is here under the same name and signature, l
 from collections.abc import Callable as _Callable
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from dnnact import _aliases
 from dnnact._errors import import_extra as _import_extra
 
 _import_extra("torch", "torch")
 
+from dnnact.torch import _autograd as _autograd
 from dnnact.torch._functions import FUNCTIONS as _FUNCTIONS
+from dnnact.torch._gated_mlp import _rebuild as _rebuild
 from dnnact.torch._modules import *
 from dnnact.torch._patch import PatchHandle as PatchHandle
+from dnnact.torch._patch import _QuickGelu as _QuickGelu
 from dnnact.torch._patch import patch as patch
 
 globals().update(_FUNCTIONS)
+_aliases.publish(globals(), "_QuickGelu", "_rebuild")  # a patched model's pickle names these
 
 if _TYPE_CHECKING:
     from torch import Tensor as _Tensor

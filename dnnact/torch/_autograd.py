@@ -9,15 +9,16 @@ import torch
 from torch import Tensor
 
 from dnnact import _core
-from dnnact._cache import Cache, selected_plans
+from dnnact._cache.cache import Cache, selected_plans
 from dnnact._errors import describe
-from dnnact._libraries import detached
-from dnnact._operations import TRAITS
+from dnnact._ops.traits import TRAITS
 from dnnact.torch import _composite, _layouts
 from dnnact.torch._operators import BACKWARD, FORWARD, LIBRARY, split
+from dnnact.torch._private import is_transformed
 
-# As in PyTorch, these keep their result, so their input may be changed afterwards.
-_SAVES_RESULT = ("relu", "sigmoid", "tanh", "sqrt", "exp")
+# As in PyTorch, these keep their result, so their input may be changed afterwards. A parameter
+# could make the result ambiguous.
+_SAVES_RESULT = {name for name, t in TRAITS.items() if t["has_from_output"] and not t["parameters"]}
 _HALVES = (torch.float16, torch.bfloat16)
 
 
@@ -45,7 +46,7 @@ def gradients(
     needs: Sequence[bool],
     plans: _core.PlanCache,
 ) -> list[Tensor | None]:
-    if _is_transformed():
+    if is_transformed():
         with torch.enable_grad():
             found = _composite.backward(name, incoming, _leaves(inputs), params, from_output)
         return [g if needed else None for g, needed in zip(found, needs, strict=True)]
@@ -61,7 +62,7 @@ def _save(name: str, ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
     reads = TRAITS[name]["read_by_backward"]
     kept = [x if read else None for x, read in zip(tensors, reads, strict=True)]
     ctx.layouts = [
-        None if read else (x.shape, x.dtype, _layouts.axes_by_speed(x))
+        None if read else (x.shape, x.dtype, _layouts.axis_order(x))
         for x, read in zip(tensors, reads, strict=True)
     ]
     ctx.save_for_backward(*([output] if name in _SAVES_RESULT else kept))
@@ -74,8 +75,8 @@ def _spread(gradients: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor |
 
 def _derivative(name: str, ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
     others = [None] * (len(ctx.params) + 1)
-    if name == "sum_to_shape":
-        return incoming.expand(ctx.layouts[0][0]), *others
+    if name in _composite.DERIVATIVES:
+        return _composite.DERIVATIVES[name](incoming, ctx.layouts[0][0]), *others
     saved = zip(ctx.saved_tensors, ctx.layouts, strict=True)
     inputs = [_placeholder(incoming, *layout) if x is None else x for x, layout in saved]
     needs = list(ctx.needs_input_grad[: len(inputs)])
@@ -131,40 +132,35 @@ def _as_tensors(name: str, values: Sequence[Any]) -> tuple[list[Tensor], Tensor]
             raise TypeError(
                 f"{name.partition(':')[0]}: expected torch tensors, got {describe(value)}"
             )
-    model = tensors[0]
-    dtype = torch.float32 if model.dtype in _HALVES else model.dtype
+    prototype = tensors[0]
+    dtype = torch.float32 if prototype.dtype in _HALVES else prototype.dtype
     return [
-        v if isinstance(v, Tensor) else model.new_full((), float(v), dtype=torch.float64).to(dtype)
+        v
+        if isinstance(v, Tensor)
+        else prototype.new_full((), float(v), dtype=torch.float64).to(dtype)
         for v in values
-    ], model
+    ], prototype
 
 
 def _for_schema(name: str, params: Sequence[Any]) -> tuple[Any, ...]:
-    if name == "sum_to_shape" and not isinstance(params[0], list | tuple):
-        return ([params[0]],)
-    if name == "rrelu" and isinstance(params[2], int | np.integer) and 2**63 <= params[2] < 2**64:
-        return *params[:2], int(params[2]) - 2**64
-    return tuple(params)
+    def converted(kind: str, value: Any) -> Any:
+        if kind == "shape" and not isinstance(value, list | tuple):
+            return [value]
+        if kind == "seed" and isinstance(value, int | np.integer) and 2**63 <= value < 2**64:
+            return int(value) - 2**64
+        return value
 
-
-def _is_transformed() -> bool:
-    """Operators have no rules for vmap, torch.func.grad or forward-mode derivatives."""
-    return (
-        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-    )
+    kinds = TRAITS[name]["parameters"].values()
+    return tuple([converted(kind, value) for kind, value in zip(kinds, params, strict=True)])
 
 
 def record_forward(
     name: str, inputs: Sequence[Any], params: Sequence[Any], backend: str | None
 ) -> Tensor:
-    tensors, model = _as_tensors(name, inputs)
-    if _is_transformed():
-        if not torch.compiler.is_compiling():  # refuses what the core would
-            specs = [
-                (str(x.dtype).removeprefix("torch."), x.shape, tuple(range(x.dim())))
-                for x in tensors
-            ]
-            _core.pin_described(name, specs, tuple(params), backend or "auto", -1)
+    tensors, prototype = _as_tensors(name, inputs)
+    if is_transformed():
+        if not torch.compiler.is_compiling():
+            _layouts.layouts_of(name, tensors, params)
         result = _composite.forward(name, tensors, _for_schema(name, params))
     elif torch.compiler.is_compiling():
         result = FORWARD[name](*tensors, *_for_schema(name, params), backend)
@@ -173,10 +169,10 @@ def record_forward(
             result = FORWARD[name](*tensors, *_for_schema(name, params), backend)
         except RuntimeError:
             # The core explains a bad argument better than the dispatcher.
-            if type(model) is Tensor and not model.is_meta:
-                _core.forward(name, detached(inputs), tuple(params), None, backend)
+            if type(prototype) is Tensor and not prototype.is_meta:
+                _core.forward(name, tuple(inputs), tuple(params), None, backend)
             raise
-    return result if all(isinstance(x, Tensor) for x in inputs) else result.to(model.dtype)
+    return result if all(isinstance(x, Tensor) for x in inputs) else result.to(prototype.dtype)
 
 
 def record_backward(
@@ -187,25 +183,25 @@ def record_backward(
     backend: str | None,
     needs: Sequence[Any] | None,
     from_output: bool,
-    pin: _core.Pin | None,
+    saved: _core.PlanHandle | None,
 ) -> Any:
-    if pin is not None:
-        saved = pin.describe()
-        backend = backend or saved["requested"]
+    if saved is not None:
+        described = saved.describe()
+        backend = backend or described["requested"]
         inputs = [
             _placeholder(incoming, shape, getattr(torch, dtype, incoming.dtype), order)
             if x is None
             else x
-            for x, (dtype, shape, order) in zip(inputs, saved["inputs"], strict=True)
+            for x, (dtype, shape, order) in zip(inputs, described["inputs"], strict=True)
         ]
-    (*tensors, incoming), model = _as_tensors(name + "_backward", [*inputs, incoming])
+    (*tensors, incoming), prototype = _as_tensors(name + "_backward", [*inputs, incoming])
     wanted = [True] if needs is None else [bool(needed) for needed in needs]
-    plans = selected_plans() if pin is None else pin.cache
+    plans = selected_plans() if saved is None else saved.cache
     found = gradients(
         name, incoming, tensors, _for_schema(name, params), backend, from_output, wanted, plans
     )
     typed = [
-        g if g is None or isinstance(x, Tensor) else g.to(model.dtype)
+        g if g is None or isinstance(x, Tensor) else g.to(prototype.dtype)
         for g, x in zip(found, inputs, strict=True)
     ]
     return typed[0] if len(inputs) == 1 else tuple(typed)

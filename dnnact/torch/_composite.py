@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dnnact._errors import UnsupportedError
-from dnnact._operations import TRAITS
+from dnnact._ops.traits import TRAITS
 from dnnact.torch._layouts import aligned
 from dnnact.torch._operators import BACKWARD
 
@@ -39,6 +39,11 @@ _DIFFERENT: dict[str, Callable[..., Tensor]] = {
     "affine": lambda x, scale, shift: scale * x + shift,
     "prelu": lambda x, weight: torch.where(x > 0, x, weight * x),
     "sum_to_shape": lambda x, shape: x.sum_to_size(shape),
+}
+
+# Where there is no backward operator: from the incoming gradient and the input's shape.
+DERIVATIVES: dict[str, Callable[..., Tensor]] = {
+    "sum_to_shape": lambda incoming, shape: incoming.expand(shape)
 }
 
 _SLOPE_FROM_OUTPUT: dict[str, Callable[..., Tensor]] = {

@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dnnact import _core, _operations
-from dnnact._operations import FUSIONS, PUBLIC_NAMES, TRAITS
+from dnnact._ops import binding, dispatch
+from dnnact._ops.traits import FUSIONS, PUBLIC_NAMES
 from dnnact.torch._autograd import record_forward
+from dnnact.torch._private import is_observed
 
-_PLAIN = (Tensor, torch.nn.Parameter)
-# PyTorch's autocast runs prelu in the lower precision, and these in float32 on a GPU.
+# PyTorch's autocast runs these in the lower precision, and those in float32 on a GPU.
+_LOWER_PRECISION = ("prelu",)
 _FLOAT32_ON_GPU = ("exp", "log", "pow", "reciprocal", "softplus", "square")
 
 
@@ -26,37 +27,25 @@ def _autocast(name: str, value: Any) -> Any:
     device = value.device.type
     if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
         return value
-    if name == "prelu":
+    if name in _LOWER_PRECISION:
         return value.to(torch.get_autocast_dtype(device))
     return value.float() if device == "cuda" else value
-
-
-def is_observed(x: Any) -> bool:
-    """Whether a compiler, tracer, mode or subclass needs to see the call as an operator."""
-    return (
-        torch.compiler.is_compiling()
-        or type(x) not in _PLAIN
-        or x.is_meta
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._get_tracing_state() is not None
-    )
 
 
 def apply(
     name: str, inputs: tuple[Any, ...], params: Sequence[Any], backend: str | None = None
 ) -> Tensor:
-    if name == "prelu" or name in _FLOAT32_ON_GPU:
+    if name in _LOWER_PRECISION or name in _FLOAT32_ON_GPU:
         inputs = tuple([_autocast(name, x) for x in inputs])
     if is_observed(inputs[0]) or (len(inputs) == 2 and is_observed(inputs[1])):
         return record_forward(name, inputs, params, backend)
-    # This skips the dispatcher; the core hands the call back if autograd must record it.
-    result: Tensor = _core.forward(name, inputs, params, None, backend)
+    # This skips PyTorch's dispatcher, unless autograd must record the call.
+    result: Tensor = dispatch.forward(name, inputs, params, None, backend)
     return result
 
 
 def _make(name: str) -> Callable[..., Tensor]:
-    signature = _operations.signature_of(name)
+    signature = binding.signature_of(name)
     parameters = [p for p in signature.parameters.values() if p.name != "out"]
     positional = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
     named = [p.name for p in parameters if p.kind is not p.VAR_KEYWORD]
@@ -72,20 +61,14 @@ def _make(name: str) -> Callable[..., Tensor]:
         repeated = len(given) < len(args) or any(key in given for key in kwargs)
         if not complete or repeated or (extra and not fused):
             raise TypeError(f"{name}: the arguments do not match ({', '.join(named)})")
-        if fused:
-            own, params = _operations.fuse(name, values["activation"], extra)
-            params += (values["axis"],) if "axis" in values else ()
-        else:
-            own, params = name, tuple([values[key] for key in TRAITS[name]["parameters"]])
-        return apply(
-            own, tuple([values[key] for key in TRAITS[own]["inputs"]]), params, values["backend"]
-        )
+        own, inputs, params = binding.to_call(name, values, extra)
+        return apply(own, inputs, params, values["backend"])
 
     # torch.compile counts recompilations by code object, so each function needs its own.
     function.__code__ = function.__code__.replace(co_name=name)
     function.__name__ = function.__qualname__ = name
     function.__module__ = "dnnact.torch"
-    function.__doc__ = inspect.getdoc(_operations.function_named(name))
+    function.__doc__ = inspect.getdoc(binding.function_named(name))
     function.__dict__["__signature__"] = signature.replace(parameters=parameters)
     return function
 

@@ -5,9 +5,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from dnnact._operations import TRAITS
+from dnnact._ops.traits import TRAITS
 from dnnact.torch._functions import apply
 from dnnact.torch._modules import Twin, is_supported
+from dnnact.torch._private import has_hooks
 
 
 def _returned_directly(self: Any, x: Tensor) -> Any:
@@ -28,15 +29,6 @@ def is_gated_mlp(kind: type[nn.Module]) -> bool:
     )
 
 
-def _has_hooks(module: nn.Module) -> bool:
-    return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-    )
-
-
 def is_fusable(activation: object) -> bool:
     return isinstance(activation, Twin) and f"gated_activation:{activation._name}" in TRAITS
 
@@ -50,7 +42,7 @@ def fused_class(original: Any) -> type[nn.Module]:
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         activation = self.act_fn
         # A hook expects the activation to run on its own.
-        if kwargs or len(args) != 1 or not is_fusable(activation) or _has_hooks(activation):
+        if kwargs or len(args) != 1 or not is_fusable(activation) or has_hooks(activation):
             return original.forward(self, *args, **kwargs)
         gate, up = self.gate_proj(*args), self.up_proj(*args)
         if not (activation._takes(gate) and is_supported(up)):

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from dnnact import _core
-from dnnact._cache import selected_plans
-from dnnact._operations import TRAITS
+from dnnact._cache.cache import selected_plans
+from dnnact._ops.traits import TRAITS
 from dnnact.torch._autograd import gradients
-from dnnact.torch._functions import apply, is_observed
+from dnnact.torch._functions import apply
+from dnnact.torch._private import in_forward_mode, is_leaf_or_its_view, is_observed
 
 
 class _FromOutput(torch.autograd.Function):
@@ -33,12 +34,12 @@ class _FromOutput(torch.autograd.Function):
 
 
 def apply_in_place(name: str, x: Tensor, params: tuple[Any, ...]) -> Tensor:
-    if not is_observed(x) and torch.autograd.forward_ad._current_level < 0:
+    if not is_observed(x) and not in_forward_mode():
         if not (x.requires_grad and torch.is_grad_enabled()):
             _core.forward(name, (x,), params, x, None)
             return x
         # PyTorch refuses to overwrite a leaf, and copy_ does so before anything is written.
-        is_leaf = x.is_leaf or (x._base is not None and x._base.is_leaf)
+        is_leaf = is_leaf_or_its_view(x)
         if TRAITS[name]["has_from_output"] and all(p >= 0 for p in params) and not is_leaf:
             result: Tensor = _FromOutput.apply(x, name, params)  # type: ignore[no-untyped-call]
             return result

@@ -1,86 +1,89 @@
-"""The core's rules for a result's shape, dtype and memory order, on possibly symbolic sizes.
+"""The core's shape rules, asked about tensors whose sizes may be symbols."""
 
-They mirror src_cpp/core/plan.cpp and view.cpp; the tests hold the two together with `opcheck`.
-"""
-
+import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from dnnact._operations import TRAITS
+from dnnact import _core
+from dnnact.torch._private import example_of
+
+if TYPE_CHECKING:
+    from dnnact._core import Layouts
 
 
-def _memory_order(x: Tensor) -> list[int]:
-    order: list[int] = []
-    for axis in range(x.dim()):
-        if x.size(axis) == 1:
-            continue
-        order.append(axis)
-        place = len(order) - 1
-        for before in reversed(range(place)):
-            if x.stride(axis) == 0 or x.stride(order[before]) == 0:
-                continue
-            if x.stride(order[before]) >= x.stride(axis):
-                break
-            order[before], order[place], place = axis, order[before], before
-    return order
-
-
-def _complete(order: Sequence[int], rank: int) -> list[int]:
-    ordered = iter(order)
-    return [next(ordered) if axis in order else axis for axis in range(rank)]
-
-
-def axes_by_speed(x: Tensor) -> list[int]:
+def axis_order(x: Tensor) -> tuple[int, ...]:
     """Every axis, slowest first."""
-    return list(range(x.dim())) if x.is_contiguous() else _complete(_memory_order(x), x.dim())
+    if x.is_contiguous():
+        return tuple(range(x.dim()))
+    # The core only compares strides. Comparing symbols here makes the compiler guard the outcome.
+    strides = [stride for size, stride in zip(x.shape, x.stride(), strict=True) if size != 1]
+    ranks = [sum(1 for other in (0, *strides) if other < stride) for stride in x.stride()]
+    return _core.axis_order([*map(example_of, x.shape)], ranks)
 
 
-def _empty(like: Tensor, shape: Sequence[int], order: Sequence[int], dtype: torch.dtype) -> Tensor:
-    return torch.empty_permuted(
-        shape, _complete(order, len(shape)), dtype=dtype, device=like.device
-    )
+def _ask(name: str, inputs: Sequence[Any], params: Sequence[Any]) -> "Layouts":
+    try:
+        return _core.layouts_described(name, inputs, tuple(params), "simd", -1)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name.partition(':')[0]}: {error}") from None
 
 
-def first_axes(name: str, inputs: Sequence[Tensor], params: Sequence[Any]) -> tuple[int, int]:
-    """Where each of two inputs has its axis 0 in the result."""
-    x, y = inputs
-    axis = params[-1] if "axis" in TRAITS[name]["parameters"] else None
-    low, high = min(x.dim(), y.dim()), max(x.dim(), y.dim())
-    if not TRAITS[name]["broadcasts"] and (y.dim() != 1 or y.numel() == 1):
-        axis = None
-    start = high - low if axis is None else axis + high if axis < 0 else axis
-    if not 0 <= start <= high - low:
-        raise ValueError(f"{name}: axis={axis} cannot place {tuple(y.shape)} on {tuple(x.shape)}")
-    return (start, 0) if x.dim() < y.dim() else (0, start)
+def layouts_of(name: str, inputs: Sequence[Tensor], params: Sequence[Any]) -> "Layouts":
+    """Refuses what the core would."""
+    orders = [axis_order(x) for x in inputs]
+    if any(list(order) != sorted(order) for order in orders):
+        for x, y in itertools.combinations(inputs, 2):
+            bool(x.numel() < y.numel())  # a guard, since the larger input's order may win
+    described = [
+        (str(x.dtype).removeprefix("torch."), [*map(example_of, x.shape)], order)
+        for x, order in zip(inputs, orders, strict=True)
+    ]
+    examples = [
+        [*map(example_of, p)] if isinstance(p, list | tuple) else example_of(p) for p in params
+    ]
+    return _ask(name, described, examples)
+
+
+def empty_results(name: str, inputs: Sequence[Tensor], params: Sequence[Any]) -> list[Tensor]:
+    sizes = [*(x.shape for x in inputs), *params]
+    return [
+        torch.empty_permuted(
+            [sizes[source][axis] for source, axis in extents],
+            order,
+            dtype=getattr(torch, dtype),
+            device=inputs[0].device,
+        )
+        for dtype, extents, order in layouts_of(name, inputs, params)["results"]
+    ]
+
+
+def empty_gradients(name: str, inputs: Sequence[Tensor], params: Sequence[Any]) -> list[Tensor]:
+    orders = layouts_of(name, inputs, params)["gradient_orders"]
+    return [
+        torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device)
+        for x, order in zip(inputs, orders, strict=True)
+    ]
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _placement(name: str, shapes: Any, params: Any) -> tuple[int, ...]:
+    """The result's rank, and the axis of it at which each input starts."""
+    described = [("float64", shape, tuple(range(len(shape)))) for shape in shapes]
+    layouts = _ask(name, described, params)
+    return len(layouts["results"][0][1]), *layouts["facts"]["first_axes"]
 
 
 def aligned(name: str, inputs: Sequence[Tensor], params: Sequence[Any]) -> list[Tensor]:
     """Two inputs, as views that PyTorch broadcasts the way the core places them."""
-    if not TRAITS[name]["broadcasts"] and inputs[1].numel() == 1:
-        return [inputs[0], inputs[1].reshape((1,) * inputs[0].dim())]
-    rank = max(x.dim() for x in inputs)
-    starts = zip(inputs, first_axes(name, inputs, params), strict=True)
-    return [x[(None,) * start + (...,) + (None,) * (rank - start - x.dim())] for x, start in starts]
-
-
-def empty_gradient(x: Tensor) -> Tensor:
-    return _empty(x, x.shape, _memory_order(x), x.dtype)
-
-
-def empty_result(name: str, inputs: Sequence[Tensor], params: Sequence[Any]) -> Tensor:
-    x = inputs[0]
-    if name == "sum_to_shape":
-        (shape,) = params
-        start = x.dim() - len(shape)
-        kept = [a - start for a in _memory_order(x) if a >= start and shape[a - start] != 1]
-        return _empty(x, shape, kept, x.dtype)
-    if len(inputs) == 1:
-        return empty_gradient(x)
-    x, y = aligned(name, inputs, params)
-    leader = y if TRAITS[name]["broadcasts"] and y.numel() > x.numel() else x
-    order = _memory_order(leader)
-    shape = torch.broadcast_shapes(x.shape, y.shape)
-    return _empty(x, shape, order, torch.promote_types(x.dtype, y.dtype))
+    # Where an input lies depends only on which sizes are 1, and those are never symbols.
+    shapes = tuple([tuple([1 if size == 1 else 2 for size in x.shape]) for x in inputs])
+    rank, *starts = _placement(name, shapes, tuple(params))
+    return [
+        x.reshape((1,) * rank)
+        if x.dim() > rank
+        else x[(None,) * start + (...,) + (None,) * (rank - start - x.dim())]
+        for x, start in zip(inputs, starts, strict=True)
+    ]

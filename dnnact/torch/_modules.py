@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dnnact import _operations
+from dnnact._ops.binding import bind
+from dnnact._ops.traits import name_of
 from dnnact._types import Op
 from dnnact.torch._functions import FUNCTIONS, apply
 from dnnact.torch._in_place import apply_in_place
@@ -173,9 +174,9 @@ class Activation(nn.Module):
 
     def __init__(self, activation: Op, **params: Any) -> None:
         super().__init__()
-        self.activation = _operations.name_of(activation, type(self).__name__, "activation")
+        self.activation = name_of(activation, type(self).__name__, "activation")
         self.params = params
-        _operations.bind(self.activation, (None,), params)
+        bind(self.activation, (None,), params)
 
     def extra_repr(self) -> str:
         return ", ".join([self.activation, *(f"{k}={v!r}" for k, v in self.params.items())])

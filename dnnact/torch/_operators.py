@@ -14,14 +14,14 @@ import torch
 from torch import Tensor
 
 from dnnact import _core
-from dnnact._operations import TRAITS
+from dnnact._ops.traits import TRAITS
 from dnnact.torch import _layouts
 
 LIBRARY = torch.library.Library("dnnact", "DEF")
 _SCHEMA_TYPES = {
     "real": "float",
     "bound": "float?",
-    "approximation": "str",
+    "choice": "str",
     "seed": "SymInt?",
     "axis": "int?",
     "shape": "SymInt[]",
@@ -45,16 +45,16 @@ def _backward(name: str, incoming: Tensor, *arguments: Any) -> list[Tensor]:
     result = _core.backward(
         name, incoming, inputs, params, None, backend, False, from_output, needs
     )
-    return [g for g in result if g is not None] if len(inputs) == 2 else [result]
+    return [g for g in result if g is not None] if len(inputs) > 1 else [result]
 
 
 def _fake_forward(name: str, *arguments: Any) -> Tensor:
-    return _layouts.empty_result(name, *split(name, arguments))
+    return _layouts.empty_results(name, *split(name, arguments))[0]
 
 
 def _fake_backward(name: str, _incoming: Tensor, *arguments: Any) -> list[Tensor]:
-    pairs = zip(split(name, arguments)[0], arguments[-1], strict=True)
-    return [_layouts.empty_gradient(x) for x, needed in pairs if needed]
+    pairs = zip(_layouts.empty_gradients(name, *split(name, arguments)), arguments[-1], strict=True)
+    return [gradient for gradient, needed in pairs if needed]
 
 
 def _define(name: str, backward: bool) -> Any:
@@ -84,4 +84,4 @@ def _define(name: str, backward: bool) -> Any:
 
 
 FORWARD = {name: _define(name, backward=False) for name in TRAITS}
-BACKWARD = {name: _define(name, backward=True) for name in TRAITS if name != "sum_to_shape"}
+BACKWARD = {name: _define(name, backward=True) for name in TRAITS if TRAITS[name]["has_backward"]}

@@ -20,13 +20,13 @@ struct bfloat16 {
 DNNACT_DEVICE float widen(float x) { return x; }
 DNNACT_DEVICE double widen(double x) { return x; }
 DNNACT_DEVICE float widen(float16 x) { return from_float16(x.bits); }
-DNNACT_DEVICE float widen(bfloat16 x) { return ops::from_bits(unsigned{x.bits} << 16); }
+DNNACT_DEVICE float widen(bfloat16 x) { return math::from_bits(unsigned{x.bits} << 16); }
 
 // Rounds to odd, so that a second rounding to a half gives what a single one would.
 DNNACT_DEVICE float before_half(float x) { return x; }
 DNNACT_DEVICE float before_half(double x) {
   const float cut = __double2float_rz(x);
-  return ops::from_bits(ops::bits_of(cut) | (cut == x ? 0U : 1U));
+  return math::from_bits(math::bits_of(cut) | (cut == x ? 0U : 1U));
 }
 
 template <class T>
@@ -43,7 +43,7 @@ DNNACT_DEVICE void narrow(T x, float16& to) {
 }
 template <class T>
 DNNACT_DEVICE void narrow(T x, bfloat16& to) {
-  const unsigned bits = ops::bits_of(before_half(x));
+  const unsigned bits = math::bits_of(before_half(x));
   to.bits = x == x ? (bits + 0x7fff + ((bits >> 16) & 1)) >> 16 : 0x7fff;
 }
 

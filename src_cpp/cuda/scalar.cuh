@@ -1,10 +1,10 @@
-// The value type of the formulas on the GPU (see ops/formula.h): one thread's float or double.
+// The value type of the formulas on the GPU (see math/value.h): one thread's float or double.
 // It must be included before them.
 #pragma once
 
 #define DNNACT_DEVICE __device__ __forceinline__
 
-namespace dnnact::ops {
+namespace dnnact::math {
 
 DNNACT_DEVICE unsigned bits_of(float x) { return __float_as_uint(x); }
 DNNACT_DEVICE unsigned long long bits_of(double x) { return __double_as_longlong(x); }
@@ -70,4 +70,4 @@ DNNACT_DEVICE T high_half(T x) {
   return from_bits(bits_of(x) >> kDropped << kDropped);
 }
 
-}  // namespace dnnact::ops
+}  // namespace dnnact::math

@@ -1,5 +1,6 @@
 #include "python/array.h"
 
+#include "python/descriptions.h"
 #include "python/parameters.h"
 
 namespace dnnact::python {
@@ -12,52 +13,48 @@ void read_number(py::handle object, const char* argument, Array& array) {
     refuse(Fault::kValue, argument, " is an int too large for float64");
   }
   array.object = py::reinterpret_borrow<py::object>(object);
-  array.weak = true;
+  array.view.is_number = true;
   array.view.dtype = DType::kFloat64;
   array.view.data = reinterpret_cast<char*>(&array.number);
 }
 
+// Null for whatever NumPy reads.
+py::object library_of(py::handle object) {
+  static PyObject* const by_type = hook("libraries_by_type").ptr();
+  PyObject* known = PyDict_GetItem(by_type, py::type::handle_of(object).ptr());
+  if (known != nullptr) return py::reinterpret_borrow<py::object>(known);
+  py::object library = call(hook("library_of"), object);
+  return library.is_none() ? py::object() : library;
+}
+
 }  // namespace
 
-bool read_array(py::handle object, const char* argument, Array& array) {
-  if (is_plain_ndarray(object)) {
-    read_numpy(object, argument, array);
-    return true;
-  }
-  if (PyFloat_CheckExact(object.ptr()) || PyLong_CheckExact(object.ptr())) {
-    read_number(object, argument, array);
-    return true;
-  }
-  static PyObject* lend = nullptr;
-  if (lend == nullptr) lend = hook("lend").ptr();
-  py::tuple lent;
+void read_array(py::handle object, const char* argument, Array& array) {
+  if (is_plain_ndarray(object)) return read_numpy(object, argument, array);
+  if (PyFloat_CheckExact(object.ptr()) || PyLong_CheckExact(object.ptr()))
+    return read_number(object, argument, array);
+  py::object source;
   try {
-    lent = call(lend, object);
+    array.library = library_of(object);
+    static PyObject* const lend = PyUnicode_InternFromString("lend");
+    source =
+        array.library ? call_method(array.library, lend, object) : call(hook("as_numpy"), object);
   } catch (const py::error_already_set& error) {
     rethrow_as_refusal(error, std::string(argument) + ": ");
   }
-  const py::object source = lent[1];
-  if (lent[0].is_none()) {
-    read_numpy(source, argument, array);
-    return true;
-  }
-  array.library = lent[0];
-  if (source.is_none()) return false;
+  if (!array.library) return read_numpy(source, argument, array);
   read_dlpack(source, argument, array);
   array.object = py::reinterpret_borrow<py::object>(object);
-  return true;
 }
 
-void allocate(const Layout& layout, const Array& model, Array& array) {
-  if (!model.library) return allocate_numpy(layout, array);
-  if (model.device == kHost) return allocate_dlpack(layout, model, array);
-  Dims order;
-  find_memory_order(layout, order);
-  const py::object fresh =
-      call(model.library.attr("empty"), model.object, as_tuple(layout.shape),
-           as_tuple(complete_order(layout.shape, order)), name_of(layout.dtype));
-  if (!read_array(fresh, "the result", array) || array.view.shape != layout.shape ||
-      array.view.dtype != layout.dtype || array.device != model.device) {
+void allocate(const Layout& layout, const Array& prototype, Array& array) {
+  if (!prototype.library) return allocate_numpy(layout, array);
+  if (prototype.device == kHost) return allocate_dlpack(layout, prototype, array);
+  const py::object fresh = call(prototype.library.attr("empty"), prototype.object,
+                                as_tuple(layout.shape), axis_order(layout), name_of(layout.dtype));
+  read_array(fresh, "the result", array);
+  if (array.view.shape != layout.shape || array.view.dtype != layout.dtype ||
+      array.device != prototype.device) {
     refuse(Fault::kUnsupported, "the array library did not allocate the result that was asked for");
   }
 }

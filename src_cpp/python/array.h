@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "core/job.h"
+#include "cache/key.h"
 #include "python/dlpack_abi.h"
 #include "python/interpreter.h"
 
@@ -17,25 +17,20 @@ struct Array {
 
   View view;
   py::object object;
-  py::object library;  // a dnnact._libraries.Library; null for NumPy
+  py::object library;  // a dnnact._interop.Library; null for NumPy
   const dlpack::Exchange* exchange = nullptr;
   std::shared_ptr<void> lease;  // of memory borrowed through DLPack
   int device = kHost;
   bool writable = false;
-  bool weak = false;
   double number = 0;
 
   explicit operator bool() const { return static_cast<bool>(object); }
-  Operand::Source source() const {
-    return weak ? Operand::Source::kNumber : Operand::Source::kMemory;
-  }
 };
 
-// Returns false, with only `library` set, for a tensor whose autograd must record the call.
-bool read_array(py::handle object, const char* argument, Array& array);
+void read_array(py::handle object, const char* argument, Array& array);
 
-// A new array of the same library and device as `model`.
-void allocate(const Layout& layout, const Array& model, Array& array);
+// A new array of the same library and device as `prototype`.
+void allocate(const Layout& layout, const Array& prototype, Array& array);
 
 // The NumPy half.
 void import_numpy();
@@ -45,7 +40,7 @@ void allocate_numpy(const Layout& layout, Array& array);
 
 // The DLPack half. `source` is a capsule, or an object whose type has the exchange table.
 void read_dlpack(py::handle source, const char* argument, Array& array);
-void allocate_dlpack(const Layout& layout, const Array& model, Array& array);
+void allocate_dlpack(const Layout& layout, const Array& prototype, Array& array);
 
 [[noreturn]] void refuse_dtype(const char* argument, const std::string& dtype);
 

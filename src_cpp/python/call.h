@@ -1,13 +1,13 @@
-// One call, from Python objects to Python objects: arrays, key, plan, run.
+// One call of any family, from Python objects to Python objects: arrays, key, plan, run.
 #pragma once
 
 #include "python/plans.h"
 
 namespace dnnact::python {
 
-struct Request {
+struct Call {
   py::handle name;
-  py::handle inputs;  // a tuple; with a pin, None stands for an input that backward does not read
+  py::handle inputs;  // a tuple; with `saved`, None stands for an input that backward does not read
   py::handle parameters;
   py::handle backend;
   py::handle out = Py_None;
@@ -16,12 +16,13 @@ struct Request {
   py::handle accumulate = Py_False;
   py::handle from_output = Py_False;
   py::handle needs = Py_None;
-  py::handle pin = Py_None;
+  py::handle saved = Py_None;  // forward's PlanHandle
 };
 
-py::object run_call(const Request& request);
+// One output, or a tuple if the pass has several.
+py::object run_call(const Call& call);
 
 // The plan that the call would use. Nothing runs or is counted.
-Pin pin_call(const Request& request);
+PlanHandle find_plan(const Call& call);
 
 }  // namespace dnnact::python

@@ -1,6 +1,6 @@
 // Arrays of other libraries, in both directions.
-#include "core/pool.h"
 #include "python/array.h"
+#include "runtime/pool.h"
 
 namespace dnnact::python {
 namespace {
@@ -173,20 +173,20 @@ void read_dlpack(py::handle source, const char* argument, Array& array) {
   }
 }
 
-void allocate_dlpack(const Layout& layout, const Array& model, Array& array) {
+void allocate_dlpack(const Layout& layout, const Array& prototype, Array& array) {
   auto loan = std::make_unique<Loan>(layout, element_count(layout.shape) * size_of(layout.dtype));
   static_cast<Layout&>(array.view) = layout;
   array.view.data = loan->buffer.data();
-  array.library = model.library;
-  if (model.exchange == nullptr) {
+  array.library = prototype.library;
+  if (prototype.exchange == nullptr) {
     // The library adopts the capsule once it is filled, since it may copy or freeze the memory.
-    array.object = model.library.attr("adopts_versioned").cast<bool>()
+    array.object = prototype.library.attr("adopts_versioned").cast<bool>()
                        ? wrap<dlpack::Versioned, kVersionedName>(&loan.release()->versioned)
                        : wrap<dlpack::Legacy, kLegacyName>(&loan.release()->legacy);
     return;
   }
   void* object = nullptr;
-  if (model.exchange->import_tensor(&loan.release()->versioned, &object) != 0) {
+  if (prototype.exchange->import_tensor(&loan.release()->versioned, &object) != 0) {
     throw py::error_already_set();
   }
   array.object = py::reinterpret_steal<py::object>(static_cast<PyObject*>(object));

@@ -1,21 +1,35 @@
-// Joins the CUDA launch plans to the driver calls, which dnnact.cuda makes.
+// Joins CUDA plans to the driver calls, which dnnact.cuda makes.
 #pragma once
 
-#include "core/job.h"
+#include "cuda/driver.h"
 #include "python/array.h"
 
 namespace dnnact::python {
 
-// Checks the device and compiles the forward kernels.
-Route gpu_route(const Plan& plan);
+// For cuda::load_program.
+std::string load_program(int device, const cuda::Program& program);
 
-// `model` gives the library, device and stream. Host arrays are copied over and back.
-void run_on_gpu(const Job& job, const Array& model);
+// A session of dnnact.cuda, closed on every path. The Stream's methods take the GIL themselves.
+class Session : public cuda::Stream {
+ public:
+  // `prototype` gives the library, device and stream.
+  explicit Session(const Array& prototype);
+  ~Session() override;
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
 
-// For a device array that dies with the call, though a graph being captured would go on using it.
-void keep_for_graphs(const Array& temporary);
+  char* allocate(int64_t bytes) override;
+  void upload(char* to, const char* from, int64_t bytes) override;
+  void download(char* to, const char* from, int64_t bytes) override;
+  void launch(const cuda::Program& program, const std::string& kernel, const cuda::Grid& grid,
+              std::string_view arguments) override;
 
-// The source of one pass's module, for operands of one dtype.
-std::string module_source(const Operation& op, Pass pass, DType dtype);
+  // For a device array that dies with the call, though a graph being captured would go on using it.
+  void borrow(const Array& temporary);
+  void close();
+
+ private:
+  py::object session_;
+};
 
 }  // namespace dnnact::python

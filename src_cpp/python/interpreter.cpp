@@ -3,6 +3,8 @@
 namespace dnnact::python {
 namespace {
 
+PyObject* hooks = nullptr;
+
 PyObject* exception_type(Fault fault) {
   switch (fault) {
     case Fault::kType:
@@ -18,10 +20,10 @@ PyObject* exception_type(Fault fault) {
 
 }  // namespace
 
+void set_hooks(py::handle module) { hooks = module.inc_ref().ptr(); }
+
 py::handle hook(const char* name) {
-  // Not a guarded static: an import can release the GIL, and a second thread would deadlock.
-  static PyObject* hooks = nullptr;
-  if (hooks == nullptr) hooks = py::module_::import("dnnact._hooks").release().ptr();
+  if (hooks == nullptr) throw std::runtime_error("dnnact's import has not finished");
   return py::getattr(hooks, name);  // the module keeps it alive
 }
 

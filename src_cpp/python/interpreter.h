@@ -7,13 +7,14 @@
 #include <exception>
 #include <string>
 
-#include "core/errors.h"
+#include "base/errors.h"
 
 namespace dnnact::python {
 
 namespace py = pybind11;
 
-// A function of dnnact._hooks, and UnsupportedError.
+// The package hands the core a module of all that the core may call.
+void set_hooks(py::handle module);
 py::handle hook(const char* name);
 
 // While the interpreter shuts down, Python ends a daemon thread that asks for the GIL by unwinding
@@ -36,6 +37,25 @@ py::object call(py::handle function, const Arguments&... arguments) {
   if (result == nullptr) throw py::error_already_set();
   return py::reinterpret_steal<py::object>(result);
 }
+
+inline py::object call_method(py::handle object, PyObject* name, py::handle argument) {
+  PyObject* result =
+      surviving_exit([&] { return PyObject_CallMethodOneArg(object.ptr(), name, argument.ptr()); });
+  if (result == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
+// Whether or not this thread holds it already.
+class HeldGil {
+ public:
+  HeldGil() : before_(surviving_exit(PyGILState_Ensure)) {}
+  ~HeldGil() { PyGILState_Release(before_); }
+  HeldGil(const HeldGil&) = delete;
+  HeldGil& operator=(const HeldGil&) = delete;
+
+ private:
+  PyGILState_STATE before_;
+};
 
 class ReleasedGil {
  public:

@@ -1,13 +1,16 @@
 // The extension module dnnact._core; dnnact/_core.pyi describes it.
 #include <pybind11/stl.h>
 
-#include "core/pool.h"
-#include "cpu/isa.h"
-#include "cpu/onednn/onednn.h"
-#include "cpu/threads.h"
+#include "onednn/library.h"
+#include "ops/catalog.h"
 #include "python/call.h"
+#include "python/descriptions.h"
+#include "python/elementwise.h"
 #include "python/gpu.h"
 #include "python/parameters.h"
+#include "runtime/isa.h"
+#include "runtime/pool.h"
+#include "runtime/team.h"
 
 namespace dnnact::python {
 namespace {
@@ -25,15 +28,15 @@ py::object forward(PyObject* const* a, Py_ssize_t /*count*/) {
 }
 
 py::object backward(PyObject* const* a, Py_ssize_t count) {
-  Request request{a[0], a[2], a[3], a[5], a[4], a[1], a[6]};
-  if (count > 7) request.from_output = a[7];
-  if (count > 8) request.needs = a[8];
-  if (count > 9) request.pin = a[9];
-  return run_call(request);
+  Call call{a[0], a[2], a[3], a[5], a[4], a[1], a[6]};
+  if (count > 7) call.from_output = a[7];
+  if (count > 8) call.needs = a[8];
+  if (count > 9) call.saved = a[9];
+  return run_call(call);
 }
 
-py::object pin(PyObject* const* a, Py_ssize_t /*count*/) {
-  return py::cast(pin_call({a[0], a[1], a[2], a[3], Py_None, {}}));
+py::object plan(PyObject* const* a, Py_ssize_t /*count*/) {
+  return py::cast(find_plan({a[0], a[1], a[2], a[3], Py_None, {}}));
 }
 
 // The per-call entry points skip pybind11's dispatcher, which would cost as much as a small call.
@@ -53,27 +56,6 @@ PyMethodDef method(const char* name) {
           nullptr};
 }
 
-py::dict describe_operation(const Operation& op) {
-  static constexpr const char* kKinds[] = {"real", "bound", "bound", "approximation",
-                                           "seed", "axis",  "shape"};
-  py::dict parameters;
-  for (const ops::Parameter& p : op.parameters)
-    parameters[p.name] = kKinds[static_cast<int>(p.kind)];
-  py::list inputs;
-  py::list read;
-  for (int i = 0; i < op.input_count(); ++i) {
-    inputs.append(op.input_name(i));
-    read.append(((op.reads[0] | op.reads[1]) & (1 << i)) != 0);
-  }
-  py::dict fields;
-  fields["inputs"] = py::tuple(inputs);
-  fields["parameters"] = parameters;
-  fields["read_by_backward"] = py::tuple(read);
-  fields["has_from_output"] = op.has_from_output;
-  fields["broadcasts"] = op.pairing == Pairing::kBroadcast;
-  return fields;
-}
-
 void bind_cache(py::module_& module) {
   py::class_<Cache, std::shared_ptr<Cache>>(module, "PlanCache")
       .def(py::init<size_t>())
@@ -82,8 +64,18 @@ void bind_cache(py::module_& module) {
       .def("counters",
            [](const Cache& cache) {
              const Cache::Counters c = cache.counters();
-             return py::make_tuple(c.hits, c.misses, c.maxsize, c.currsize, c.evictions,
-                                   c.backward_hits, c.size_needed, c.causes);
+             py::dict fields;
+             fields["hits"] = c.hits;
+             fields["misses"] = c.misses;
+             fields["maxsize"] = c.maxsize;
+             fields["currsize"] = c.currsize;
+             fields["evictions"] = c.evictions;
+             fields["evictions_for_bytes"] = c.evictions_for_bytes;
+             fields["backward_hits"] = c.backward_hits;
+             fields["bytes"] = c.bytes;
+             fields["size_needed"] = c.size_needed;
+             fields["causes"] = c.causes;
+             return fields;
            })
       .def("entries", [](const Cache& cache) {
         py::list entries;
@@ -91,24 +83,41 @@ void bind_cache(py::module_& module) {
           entries.append(describe_plan(*e.plan, e.hits));
         return entries;
       });
-  py::class_<Pin>(module, "Pin")
-      .def_readonly("cache", &Pin::cache)
+  py::class_<PlanHandle>(module, "PlanHandle")
+      .def_readonly("cache", &PlanHandle::cache)
       .def("describe",
-           [](const Pin& pin) {
-             return describe_plan(*pin.plan, pin.cache->hits_of(pin.plan->key));
+           [](const PlanHandle& handle) {
+             return describe_plan(*handle.plan, handle.cache->hits_of(handle.plan->key));
            })
-      .def("store", [](const Pin& pin) {
-        pin.cache->record(pin.plan, pin.plan->key.hash(), Cache::Use::kWarmUp, true);
+      .def("store", [](const PlanHandle& handle) {
+        handle.cache->record(handle.plan, handle.plan->key.hash(), Cache::Use::kWarmUp, true);
       });
   module.attr("process_cache") = process_cache();
   module.attr("selection") = selection_variable();
-  module.def("check_described", [](py::handle name, const py::sequence& inputs,
-                                   py::handle parameters, py::handle backend, int device) {
-    const Plan checked(key_from_description(name, inputs, parameters, backend, device));
+  module.def("set_cache_byte_limit", Cache::set_byte_limit);
+}
+
+void bind_descriptions(py::module_& module) {
+  module.def("operations", [] {
+    py::dict operations;
+    for (const Operation& op : catalog()) operations[op.name.c_str()] = describe_operation(op);
+    return operations;
   });
-  module.def("pin_described", [](py::handle name, const py::sequence& inputs, py::handle parameters,
-                                 py::handle backend, int device) {
-    return Lookup(key_from_description(name, inputs, parameters, backend, device), nullptr).pin();
+  module.def("plan_described", [](py::handle name, const py::sequence& inputs,
+                                  py::handle parameters, py::handle backend, int device) {
+    return Lookup(key_from_description(name, inputs, parameters, backend, device), nullptr)
+        .handle();
+  });
+  module.def("layouts_described", [](py::handle name, const py::sequence& inputs,
+                                     py::handle parameters, py::handle backend, int device) {
+    const Key key = key_from_description(name, inputs, parameters, backend, device);
+    return describe_layouts(*key.op().plan(key));
+  });
+  module.def("axis_order", [](py::handle shape, py::handle strides) {
+    const Layout layout{DType::kFloat32, parse_dims(shape, "shape"),
+                        parse_dims(strides, "strides")};
+    if (layout.shape.size() != layout.strides.size()) refuse(Fault::kValue, "the ranks differ");
+    return axis_order(layout);
   });
 }
 
@@ -128,30 +137,17 @@ void bind_pool(py::module_& module) {
 }
 
 void bind_machine(py::module_& module) {
-  module.def("set_thread_limit", cpu::set_thread_limit);
-  module.def("usable_threads", cpu::usable_threads);
+  module.def("set_thread_limit", set_thread_limit);
+  module.def("usable_threads", usable_threads);
   module.def("set_default_backend",
              [](py::handle name) { set_default_backend(parse_backend(name)); });
-  module.def("supported_isas", cpu::supported_isas);
-  module.def("isa", cpu::isa_name);
+  module.def("supported_isas", supported_isas);
+  module.def("isa", isa_name);
   module.def("choose_isa", [](const std::string& cap) {
-    cpu::choose_isa(cap);
-    cpu::onednn::cap_isa(cap);
+    choose_isa(cap);
+    onednn::cap_isa(cap);
   });
-  module.def("onednn_version", cpu::onednn::version);
-}
-
-py::list cuda_sources(py::handle name, const std::string& dtype_name) {
-  const Operation* first = &find_operation(name);
-  const Operation* end = catalog().data() + catalog().size();
-  py::list sources;
-  for (const Operation* op = first; op == first || (op != end && op->is_variant); ++op) {
-    const DType dtype = parse_dtype(dtype_name);
-    sources.append(module_source(*op, Pass::kForward, dtype));
-    if (!op->is_sum()) sources.append(module_source(*op, Pass::kBackward, dtype));
-    if (op->has_from_output) sources.append(module_source(*op, Pass::kFromOutput, dtype));
-  }
-  return sources;
+  module.def("onednn_version", onednn::version);
 }
 
 }  // namespace
@@ -166,16 +162,13 @@ PYBIND11_MODULE(_core, module) {
     }
   });
   static PyMethodDef entry_points[] = {
-      method<forward, 5>("forward"), method<backward, 7>("backward"), method<pin, 4>("pin"), {}};
+      method<forward, 5>("forward"), method<backward, 7>("backward"), method<plan, 4>("plan"), {}};
   if (PyModule_AddFunctions(module.ptr(), entry_points) < 0) throw py::error_already_set();
-  module.def("operations", [] {
-    py::dict operations;
-    for (const Operation& op : catalog()) {
-      if (!op.is_variant) operations[op.name.c_str()] = describe_operation(op);
-    }
-    return operations;
-  });
-  module.def("cuda_sources", cuda_sources);
+  module.def("set_hooks", set_hooks);
+  cuda::load_program = load_program;
+  Py_AtExit(onednn::stop_compiling);
+  bind_descriptions(module);
+  bind_elementwise(module);
   bind_cache(module);
   bind_pool(module);
   bind_machine(module);

@@ -4,7 +4,7 @@
 #define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
 #include <numpy/arrayobject.h>
 
-#include "core/pool.h"
+#include "runtime/pool.h"
 
 namespace dnnact::python {
 namespace {

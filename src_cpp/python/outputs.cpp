@@ -11,23 +11,21 @@ std::string place_of(const Array& array) {
 
 }  // namespace
 
-void check_same_place(const Array& array, const char* argument, const Array& model,
-                      const char* model_argument) {
-  const bool same_library = array.library.ptr() == model.library.ptr();
-  if (same_library && array.device == model.device) return;
+void check_same_place(const Array& array, const char* argument, const Array& prototype,
+                      const char* prototype_argument) {
+  const bool same_library = array.library.ptr() == prototype.library.ptr();
+  if (same_library && array.device == prototype.device) return;
   refuse(same_library ? Fault::kValue : Fault::kType, argument, " is ", place_of(array), ", but ",
-         model_argument, " is ", place_of(model), "; convert one of them");
+         prototype_argument, " is ", place_of(prototype), "; convert one of them");
 }
 
 void Output::accept(py::handle out, const char* argument, const Layout& layout,
-                    const Array& model) {
-  if (!read_array(out, argument, given)) {
-    refuse(Fault::kValue, argument, " requires grad, and autograd cannot record a write to it");
-  }
-  if (given.weak || !given.object.is(out)) {
+                    const Array& prototype) {
+  read_array(out, argument, given);
+  if (given.view.is_number || !given.object.is(out)) {
     refuse(Fault::kType, argument, " must be an array, got ", describe(out));
   }
-  check_same_place(given, argument, model, "the input");
+  check_same_place(given, argument, prototype, "the input");
   if (given.library) {
     const py::object reason = call(given.library.attr("why_not_writable"), out);
     if (!reason.is_none()) refuse(Fault::kValue, argument, ' ', std::string(py::str(reason)));
@@ -46,14 +44,14 @@ void Output::accept(py::handle out, const char* argument, const Layout& layout,
   }
 }
 
-py::object Output::finish(const Array& model) {
+py::object Output::finish(const Array& prototype) {
   if (given) {
     if (given.library) call(given.library.attr("mark_written"), given.object);
     return given.object;
   }
   if (!fresh) return py::none();
   if (!PyCapsule_CheckExact(fresh.object.ptr())) return std::move(fresh.object);
-  return call(fresh.library.attr("adopt"), fresh.object, model.object);
+  return call(fresh.library.attr("adopt"), fresh.object, prototype.object);
 }
 
 }  // namespace dnnact::python

@@ -6,8 +6,8 @@
 namespace dnnact::python {
 
 // Refuses arrays of different libraries or devices.
-void check_same_place(const Array& array, const char* argument, const Array& model,
-                      const char* model_argument);
+void check_same_place(const Array& array, const char* argument, const Array& prototype,
+                      const char* prototype_argument);
 
 struct Output {
   Array given;
@@ -17,9 +17,9 @@ struct Output {
   const View& target() const { return fresh ? fresh.view : given.view; }
 
   // Checks `out`, and writes nothing.
-  void accept(py::handle out, const char* argument, const Layout& layout, const Array& model);
+  void accept(py::handle out, const char* argument, const Layout& layout, const Array& prototype);
   // The Python object to return, once the values are in place.
-  py::object finish(const Array& model);
+  py::object finish(const Array& prototype);
 };
 
 }  // namespace dnnact::python

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "ops/catalog.h"
+
 namespace dnnact::python {
 namespace {
 
@@ -51,97 +53,97 @@ uint64_t parse_seed(py::handle value) {
   return PyLong_AsUnsignedLongLongMask(index.ptr());
 }
 
-PyObject* ids_by_name() {
-  py::dict ids;
-  for (const Operation& op : catalog()) {
-    if (!op.is_variant)
-      ids[py::reinterpret_steal<py::str>(PyUnicode_InternFromString(op.name.c_str()))] = op.id;
+int64_t parse_choice(py::handle value, const Parameter& parameter) {
+  for (size_t i = 0; i < std::size(parameter.choices); ++i) {
+    if (equals(value, parameter.choices[i])) return static_cast<int64_t>(i);
   }
-  return ids.release().ptr();
+  refuse(Fault::kValue, parameter.name, " must be '", parameter.choices[0], "' or '",
+         parameter.choices[1], "', got ", describe(value));
+}
+
+// What None means for a bound.
+double absent_bound(ParameterKind kind) {
+  return kind == ParameterKind::kLowerBound ? -INFINITY : INFINITY;
+}
+
+Value parse_value(py::handle value, const Parameter& parameter, uint64_t& seed) {
+  const char* name = parameter.name;
+  switch (parameter.kind) {
+    case ParameterKind::kReal:
+      return {word_of(parse_real(value, name))};
+    case ParameterKind::kLowerBound:
+    case ParameterKind::kUpperBound:
+      return {word_of(value.is_none() ? absent_bound(parameter.kind) : parse_real(value, name))};
+    case ParameterKind::kChoice:
+      return {parse_choice(value, parameter)};
+    case ParameterKind::kSeed:
+      if (value.is_none()) return {};
+      seed = parse_seed(value);
+      return {0};
+    case ParameterKind::kOptionalAxis:
+      if (value.is_none()) return {};
+      [[fallthrough]];
+    case ParameterKind::kAxis:
+      return {parse_integer(value, name, -INT16_MAX, INT16_MAX)};
+    case ParameterKind::kShape:
+      break;
+  }
+  return parse_dims(value, name);
+}
+
+py::object as_python(const Value& value, const Parameter& parameter) {
+  if (parameter.kind == ParameterKind::kShape) return as_tuple(value);
+  if (value.empty()) return py::none();
+  if (parameter.kind == ParameterKind::kChoice) return py::str(parameter.choices[value[0]]);
+  if (!parameter.is_real()) return py::int_(value[0]);
+  if (real_of(value) == absent_bound(parameter.kind)) return py::none();
+  return py::float_(real_of(value));
+}
+
+PyObject* positions_by_name() {
+  py::dict positions;
+  for (const Operation& op : catalog()) {
+    positions[py::reinterpret_steal<py::str>(PyUnicode_InternFromString(op.name.c_str()))] =
+        &op - catalog().data();
+  }
+  return positions.release().ptr();
 }
 
 }  // namespace
 
 const Operation& find_operation(py::handle name) {
-  static PyObject* ids = nullptr;
-  if (ids == nullptr) ids = ids_by_name();
-  PyObject* id = PyDict_GetItem(ids, name.ptr());
-  if (id == nullptr) refuse(Fault::kValue, "unknown operation ", describe(name));
-  return catalog()[PyLong_AsLong(id)];
+  static PyObject* positions = nullptr;
+  if (positions == nullptr) positions = positions_by_name();
+  PyObject* position = PyDict_GetItem(positions, name.ptr());
+  if (position == nullptr) refuse(Fault::kValue, "unknown operation ", describe(name));
+  return catalog()[PyLong_AsLong(position)];
 }
 
-uint64_t parse_parameters(const Operation& op, py::handle values, Key& key) {
-  const auto count = static_cast<Py_ssize_t>(op.parameters.size());
+uint64_t parse_parameters(py::handle values, Key& key) {
+  const std::vector<Parameter>& parameters = key.op().parameters;
+  const auto count = static_cast<Py_ssize_t>(parameters.size());
   if (!PyTuple_Check(values.ptr()) || PyTuple_GET_SIZE(values.ptr()) != count) {
     refuse(Fault::kType, "expected ", count, " parameters, got ", describe(values));
   }
-  key.op = &op;
   uint64_t seed = 0;
-  double* real = key.reals.data();
-  for (Py_ssize_t i = 0; i < count; ++i) {
-    const py::handle value = PyTuple_GET_ITEM(values.ptr(), i);
-    const char* name = op.parameters[i].name;
-    switch (op.parameters[i].kind) {
-      case ParameterKind::kReal:
-        *real++ = parse_real(value, name);
-        break;
-      case ParameterKind::kLowerBound:
-        *real++ = value.is_none() ? -INFINITY : parse_real(value, name);
-        break;
-      case ParameterKind::kUpperBound:
-        *real++ = value.is_none() ? INFINITY : parse_real(value, name);
-        break;
-      case ParameterKind::kApproximation:
-        if (equals(value, "none")) break;
-        if (!equals(value, "tanh")) {
-          refuse(Fault::kValue, name, " must be 'none' or 'tanh', got ", describe(value));
-        }
-        ++key.op;
-        break;
-      case ParameterKind::kSeed:
-        if (value.is_none()) break;
-        seed = parse_seed(value);
-        ++key.op;
-        break;
-      case ParameterKind::kAxis:
-        if (value.is_none() && op.pairing == Pairing::kBroadcast) break;
-        key.axis = static_cast<int>(parse_integer(value, name, -INT16_MAX, INT16_MAX));
-        break;
-      case ParameterKind::kShape:
-        key.inputs[1].shape = parse_dims(value, name);
-        break;
-    }
-  }
+  for (Py_ssize_t i = 0; i < count; ++i)
+    key.add_parameter(parse_value(PyTuple_GET_ITEM(values.ptr(), i), parameters[i], seed));
   return seed;
 }
 
-py::dict parameters_of(const Key& key) {
+py::dict parameters_of(const Request& request) {
   py::dict values;
-  const double* real = key.reals.data();
-  for (const ops::Parameter& parameter : key.op->parameters) {
-    py::object value = py::none();
-    switch (parameter.kind) {
-      case ParameterKind::kApproximation:
-        value = py::str(key.op->is_variant ? "tanh" : "none");
-        break;
-      case ParameterKind::kSeed:
-        if (key.op->is_variant) value = py::int_(0);
-        break;
-      case ParameterKind::kAxis:
-        if (key.axis != kNoAxis) value = py::int_(key.axis);
-        break;
-      case ParameterKind::kShape:
-        value = as_tuple(key.inputs[1].shape);
-        break;
-      default:
-        if (*real != (parameter.kind == ParameterKind::kLowerBound ? -INFINITY : INFINITY)) {
-          value = py::float_(*real);
-        }
-        ++real;
-    }
-    values[parameter.name] = value;
+  for (size_t i = 0; i < request.parameters.size(); ++i) {
+    const Parameter& parameter = request.op->parameters[i];
+    values[parameter.name] = as_python(request.parameters[i], parameter);
   }
   return values;
+}
+
+const char* name_of(ParameterKind kind) {
+  constexpr const char* kNames[] = {"real", "bound", "bound", "choice",
+                                    "seed", "axis",  "axis",  "shape"};
+  return kNames[static_cast<int>(kind)];
 }
 
 Backend parse_backend(py::handle name) {

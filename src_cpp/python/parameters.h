@@ -1,17 +1,19 @@
 // Between a key and the Python values of an operation's name, parameters and backend.
 #pragma once
 
-#include "core/key.h"
+#include "cache/key.h"
 #include "python/interpreter.h"
 
 namespace dnnact::python {
 
 const Operation& find_operation(py::handle name);
 
-// Sets the key's operation, reals and axis. Returns the seed, which is no part of a key.
-uint64_t parse_parameters(const Operation& op, py::handle values, Key& key);
+// Adds the key's parameters. Returns the seed, which is no part of a key.
+uint64_t parse_parameters(py::handle values, Key& key);
 // Values that parse to the same key.
-py::dict parameters_of(const Key& key);
+py::dict parameters_of(const Request& request);
+const char* name_of(ParameterKind kind);
+using dnnact::name_of;
 
 // None gives the process's setting.
 Backend parse_backend(py::handle name);

@@ -1,13 +1,13 @@
-// Finding, building and describing plans.
+// Finding and building plans.
 #pragma once
 
-#include "core/cache.h"
+#include "cache/cache.h"
 #include "python/interpreter.h"
 
 namespace dnnact::python {
 
 // A plan together with the cache that it came from. Saved inputs hold one, so it survives eviction.
-struct Pin {
+struct PlanHandle {
   std::shared_ptr<Cache> cache;
   Cache::PlanPtr plan;
 };
@@ -19,11 +19,13 @@ py::handle selection_variable();
 // A plan looked up or built, but not yet counted.
 class Lookup {
  public:
-  // With a pin, its cache is used, and its plan if the key is the same.
-  Lookup(const Key& key, const Pin* pin);
+  // With forward's handle, its cache is used, and its plan if the key is the same.
+  Lookup(const Key& key, const PlanHandle* saved);
 
   const Plan& plan() const { return *plan_; }
-  Pin pin() const { return {selected_ ? selected_ : process_cache(), plan_}; }
+  PlanHandle handle() const { return {selected_ ? selected_ : process_cache(), plan_}; }
+  // Unless the plan has that pass already.
+  void compile(Pass pass) const;
   void record(Cache::Use use) const;
 
  private:
@@ -33,12 +35,7 @@ class Lookup {
   Cache::PlanPtr plan_;
   uint64_t hash_;
   bool built_ = false;
-  bool pinned_ = false;
+  bool is_saved_ = false;
 };
-
-py::dict describe_plan(const Plan& plan, uint64_t hits);
-// From what describe_plan gives.
-Key key_from_description(py::handle name, const py::sequence& inputs, py::handle parameters,
-                         py::handle backend, int device);
 
 }  // namespace dnnact::python

@@ -1,12 +1,14 @@
-// Hammers the cache and the pool with no GIL in the way, for the sanitizers.
+// Hammers the cache, the pool and the team with no GIL in the way, for the sanitizers.
 #include <atomic>
 #include <cstdio>
 #include <random>
 #include <thread>
 #include <vector>
 
-#include "core/cache.h"
-#include "core/pool.h"
+#include "cache/cache.h"
+#include "cache/shared_code.h"
+#include "runtime/pool.h"
+#include "runtime/team.h"
 
 namespace {
 
@@ -16,20 +18,55 @@ constexpr int kThreads = 8;
 constexpr int kCalls = 20000;
 std::atomic<int> failures{0};
 
+// A family of its own, with three inputs and code that plans share.
+struct Table : Code {
+  explicit Table(int64_t parity) { bytes = 5000 + parity; }
+};
+
+struct ToyPlan : Plan {
+  explicit ToyPlan(const Key& source) : Plan(source, source.unpack()) {
+    code.push_back(find_or_make<Table>(length() % 2));
+  }
+  int64_t length() const { return request.inputs[2].shape[0] + request.parameters[0][1]; }
+  bool is_long(Pass) const override { return false; }
+  bool may_overwrite(Pass, int, const View&) const override { return false; }
+  void run(const Arguments&) const override {}
+  std::string implementation() const override { return "toy"; }
+  Extent extent(int, int axis) const override { return {2, axis}; }
+};
+
+const Operation kToy{"toy",
+                     {{"a", true}, {"b", true}, {"c", true}},
+                     {{"pads", ParameterKind::kShape}},
+                     nullptr,
+                     false,
+                     [](const Key& key) { return std::make_unique<ToyPlan>(key); }};
+
 void call(Cache& cache, int64_t length, char mark) {
-  Key key;
-  key.op = &catalog().back();
-  for (InputKey& input : key.inputs) input.shape.assign(1, length);
+  Key key(kToy);
+  key.add_parameter({7, 1});
+  for (int i = 0; i < 3; ++i) key.add_input({dense_layout(DType::kFloat32, {length - 1}, {})});
   Cache::PlanPtr plan = cache.peek(key, key.hash());
   const bool built = plan == nullptr;
-  if (built) plan = std::make_shared<Plan>(key);
+  if (built) plan = kToy.plan(key);
   const size_t bytes = length * 150'000;
   const pool::Buffer result(bytes);
   result.data()[0] = result.data()[bytes - 1] = mark;
   cache.record(plan, key.hash(), length % 2 == 0 ? Cache::Use::kForward : Cache::Use::kBackward,
                built);
-  if (plan->count != length || result.data()[0] != mark || result.data()[bytes - 1] != mark)
+  if (static_cast<const ToyPlan&>(*plan).length() != length || result.data()[0] != mark ||
+      result.data()[bytes - 1] != mark)
     ++failures;
+}
+
+void share_tasks(int64_t count) {
+  std::vector<int> done(count);
+  Team(count).share(count, [&](Team::Member& member) {
+    while (const auto tasks = member.take()) {
+      for (int64_t task = tasks->first; task < tasks->last; ++task) ++done[task];
+    }
+  });
+  if (done != std::vector<int>(count, 1)) ++failures;
 }
 
 void work(Cache& counted, Cache& cleared, int seed) {
@@ -43,6 +80,8 @@ void work(Cache& counted, Cache& cleared, int seed) {
     if (choice == 2) pool::clear();
     if (choice == 3) pool::set_limit(random() % (32 << 20));
     if (choice == 4 && counted.entries().size() > 8) ++failures;
+    if (choice == 5) Cache::set_byte_limit(random() % 40000);
+    if (choice < 20) share_tasks(1 + random() % 200);
     const pool::Counters now = pool::counters();
     if (now.idle_bytes > now.limit) ++failures;
   }
@@ -51,6 +90,8 @@ void work(Cache& counted, Cache& cleared, int seed) {
 }  // namespace
 
 int main() {
+  set_thread_limit(7);
+  for (int count = 1; count < 3000; ++count) share_tasks(count % 200 + 1);
   Cache counted(1);
   Cache cleared(4);
   std::vector<std::thread> threads;
@@ -60,6 +101,8 @@ int main() {
   for (std::thread& thread : threads) thread.join();
   const Cache::Counters counters = counted.counters();
   if (counters.hits + counters.misses != kThreads * kCalls) ++failures;
-  std::printf("cache and pool: %d threads, %d inconsistencies\n", kThreads, failures.load());
+  Cache::set_byte_limit(0);
+  if (counted.counters().bytes != 0 || cleared.counters().bytes != 0) ++failures;
+  std::printf("cache, pool and team: %d threads, %d inconsistencies\n", kThreads, failures.load());
   return failures == 0 ? 0 : 1;
 }

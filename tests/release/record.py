@@ -18,7 +18,7 @@ from transformers.activations import ACT2FN
 
 import dnnact
 import dnnact.torch as dt
-from dnnact import _cli
+from dnnact._cli import commands
 from tests.release import interface
 from tests.support.models import GatedMlp
 
@@ -62,7 +62,7 @@ def main(folder):
         "names": names,
         "fields": {name: getattr(dnnact, name)._fields for name in ("CacheInfo", "CacheEntry")},
         "operators": interface.operator_schemas(),
-        "commands": interface.command_flags(_cli._parser()),
+        "commands": interface.command_flags(commands._parser()),
     }
     text = json.dumps(described).replace(', "dnnact', ',\n"dnnact')
     (folder / "interface.json").write_text(text + "\n")

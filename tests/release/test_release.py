@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import pickletools
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch.nn import functional
 
 import dnnact
 import dnnact.torch as dt
-from dnnact import _cli
+from dnnact._cli import commands
 from tests.release import interface
 
 RELEASES = sorted(
@@ -85,7 +86,7 @@ def test_tuples_operators_and_flags_stay(release):
     for name, fields in recorded(release, "fields").items():
         assert list(getattr(dnnact, name)._fields) == fields
     assert set(recorded(release, "operators")) <= set(interface.operator_schemas())
-    now = interface.command_flags(_cli._parser())
+    now = interface.command_flags(commands._parser())
     for command, flags in recorded(release, "commands").items():
         assert set(flags) <= set(now[command])
 
@@ -125,6 +126,16 @@ def test_a_patched_model_opens_fused_and_pickles_again(release):
         with dnnact.Cache() as cache:
             torch.testing.assert_close(candidate(x), expected.float())
         assert {e.op for e in cache.entries()} == {"gelu", "gated_activation", "silu", "prelu"}
+
+
+def test_new_pickles_name_public_modules_only(release):
+    for path in release.glob("*.pickle"):
+        again = pickle.dumps(pickle.loads(path.read_bytes()), protocol=2)
+        named = {
+            text.split()[0] for op, text, _ in pickletools.genops(again) if op.name == "GLOBAL"
+        }
+        ours = {module for module in named if module.startswith("dnnact")}
+        assert ours and ours <= set(interface.MODULES)
 
 
 @pytest.mark.filterwarnings("ignore:.*jit.*deprecated")

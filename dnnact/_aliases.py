@@ -1,0 +1,28 @@
+"""Public names for pickles, and the private modules that the pickles of 3bee022 name."""
+
+import sys
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+_RETIRED = "_activations _two_input _cache _entry _manifest _saved _settings"
+
+
+def publish(namespace: Mapping[str, Any], *private_names: str) -> None:
+    """Make a public module the home of its functions and classes, so that pickles name it."""
+    for name, value in namespace.items():
+        ours = callable(value) and value.__module__.startswith("dnnact.")
+        if ours and (not name.startswith("_") or name in private_names):
+            value.__module__ = namespace["__name__"]
+
+
+def keep_retired_modules(package: ModuleType) -> None:
+    """Each of them, gone or not, answers for the package's public names."""
+
+    def public(name: str) -> Any:
+        if name.startswith("_") or name not in vars(package):
+            raise AttributeError(name)
+        return vars(package)[name]
+
+    for retired in (f"{package.__name__}.{name}" for name in _RETIRED.split()):
+        vars(sys.modules.setdefault(retired, ModuleType(retired)))["__getattr__"] = public

@@ -1,0 +1,1 @@
+"""Caches, their reports and their manifests."""

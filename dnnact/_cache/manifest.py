@@ -1,0 +1,152 @@
+"""Warm-up manifests: a cache's keys as versioned JSON."""
+
+import json
+import math
+import os
+import warnings
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dnnact import _core
+from dnnact._cache.cache import cache_info, selected_plans
+from dnnact._errors import UnsupportedError, describe
+from dnnact._files import write_atomically
+from dnnact._ops.traits import TRAITS
+
+if TYPE_CHECKING:
+    from dnnact._core import Description
+
+_Key = tuple[str, list[Any], tuple[Any, ...], str, int]
+
+_FORMAT = "dnnact-manifest"
+_VERSION = 1
+_MOST_BYTES = 8 * 2**20
+_INFINITIES = {"inf": math.inf, "-inf": -math.inf}  # JSON has no literal for them
+
+
+def _encode(description: "Description") -> dict[str, Any]:
+    device = description["device"]
+    return {
+        "op": description["name"],
+        "params": {
+            key: str(value) if value in _INFINITIES.values() else value
+            for key, value in description["params"].items()
+        },
+        "inputs": [
+            {"dtype": dtype, "shape": shape, "order": order}
+            for dtype, shape, order in description["inputs"]
+        ],
+        "backend": description["requested"],
+        "device": "cpu" if device < 0 else f"cuda:{device}",
+    }
+
+
+def save_manifest(path: str | os.PathLike[str]) -> None:
+    """Write the keys of the selected cache's entries to `path`, atomically."""
+    # Oldest first, so that warming up restores the order of eviction.
+    lines = [json.dumps(_encode(entry)) for entry in reversed(selected_plans().entries())]
+    header = f'{{"format": "{_FORMAT}", "version": {_VERSION}, "entries": [\n'
+    data = (header + ",\n".join(lines) + "\n]}\n").encode()
+    if len(data) > _MOST_BYTES:
+        raise ValueError(f"save_manifest: {len(lines)} entries exceed the limit of 8 MiB")
+    write_atomically(Path(path), data)
+
+
+def _field(record: object, name: str, kind: type) -> Any:
+    if not isinstance(record, dict):
+        raise ValueError(f"expected an object with {name!r}, got {describe(record)}")
+    if name not in record:
+        raise ValueError(f"{name!r} is missing")
+    if type(record[name]) is not kind:
+        raise ValueError(f"{name!r} must be of type {kind.__name__}, got {describe(record[name])}")
+    return record[name]
+
+
+def _read_entries(path: Path) -> list[object]:
+    with path.open("rb") as file:
+        data = file.read(_MOST_BYTES + 1)
+    if len(data) > _MOST_BYTES:
+        raise ValueError("the file is larger than the limit of 8 MiB")
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"the file is truncated or is not JSON ({error})") from None
+    if not isinstance(document, dict) or document.get("format") != _FORMAT:
+        raise ValueError("the file is not a dnnact manifest")
+    version = _field(document, "version", int)
+    if version != _VERSION:
+        age = "newer than this release; upgrade dnnact" if version > _VERSION else "unknown"
+        raise ValueError(f"format version {describe(version)} is {age}")
+    entries: list[object] = _field(document, "entries", list)
+    return entries
+
+
+def _device(text: str) -> int:
+    ordinal = text.removeprefix("cuda:")
+    if text != "cpu" and not (ordinal != text and ordinal.isdecimal() and len(ordinal) < 5):
+        raise ValueError(f"'device' must be cpu or cuda:N, got {describe(text)}")
+    return -1 if text == "cpu" else int(ordinal)
+
+
+def _checked(entry: object) -> _Key:
+    name, given = _field(entry, "op", str), _field(entry, "params", dict)
+    if name not in TRAITS:
+        raise UnsupportedError(f"this release has no operation {describe(name)}")
+    expected = TRAITS[name]["parameters"]
+    if given.keys() != expected.keys():
+        raise ValueError(f"{name} has the params {list(expected)}, got {describe(list(given))}")
+    params = tuple(
+        _INFINITIES.get(v, v) if isinstance(v, str) else v for v in map(given.get, expected)
+    )
+    inputs = [
+        (
+            ascii(_field(item, "dtype", str))[1:-1],
+            _field(item, "shape", list),
+            _field(item, "order", list),
+        )
+        for item in _field(entry, "inputs", list)
+    ]
+    backend, device = _field(entry, "backend", str), _device(_field(entry, "device", str))
+    _core.layouts_described(name, inputs, params, backend, device)
+    return name, inputs, params, backend, device
+
+
+def warm_up(path: str | os.PathLike[str]) -> int:
+    """Build a manifest's entries in the selected cache, counting no miss, and return how many.
+
+    An entry that this machine cannot build is skipped with a warning. A bad file is a ValueError
+    and leaves the cache as it was.
+    """
+    try:
+        entries = _read_entries(Path(path))
+    except ValueError as error:
+        raise ValueError(f"warm_up: {path}: {error}") from None
+    keys = []
+    skipped: Counter[str] = Counter()
+    for number, entry in enumerate(entries, start=1):
+        try:
+            keys.append(_checked(entry))
+        except UnsupportedError as error:
+            skipped[str(error)] += 1
+        except (TypeError, ValueError, MemoryError) as error:
+            raise ValueError(f"warm_up: {path}: entry {number}: {error}") from None
+
+    # Newest first, since building what would be evicted could take all the memory.
+    plans: list[_core.PlanHandle] = []
+    room = cache_info().maxsize
+    while keys and len(plans) < room:
+        try:
+            plans.append(_core.plan_described(*keys.pop()))
+        except UnsupportedError as error:
+            skipped[str(error)] += 1
+        except MemoryError as error:
+            raise MemoryError(f"warm_up: {path}: {error}") from None
+    for reason, count in skipped.items():
+        warnings.warn(f"warm_up: skipped {count} of {len(entries)} entries: {reason}", stacklevel=2)
+    if keys:
+        total = len(plans) + len(keys)
+        warnings.warn(f"warm_up: the cache holds only {room} of {total} entries", stacklevel=2)
+    for plan in reversed(plans):
+        plan.store()
+    return len(plans)

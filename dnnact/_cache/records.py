@@ -1,0 +1,69 @@
+"""A cache's counters and entries as users see them."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from dnnact._core import Description
+
+
+class CacheInfo(NamedTuple):
+    """A cache's counters. Those of the pool are the process's."""
+
+    hits: int
+    misses: int
+    maxsize: int
+    currsize: int
+    evictions: int
+    hit_rate: float
+    backward_hits: int
+    saved_inputs: int
+    pool_hits: int
+    pool_misses: int
+    pool_bytes: int
+
+
+class CacheEntry(NamedTuple):
+    """One plan: the call that it serves, what runs it, and why."""
+
+    op: str
+    params: dict[str, Any]
+    dtype: str
+    shapes: tuple[tuple[int, ...], ...]
+    backend: str
+    implementation: str
+    reason: str
+    hits: int
+    build_seconds: float
+
+    @classmethod
+    def _of(cls, description: "Description") -> "CacheEntry":
+        op, _, activation = description["name"].partition(":")
+        params = ({"activation": activation} if activation else {}) | description["params"]
+        if "seed" in params:  # every seed shares one entry
+            params["seeded"] = params.pop("seed") is not None
+        return cls(
+            op,
+            params,
+            description["dtype"],
+            tuple(shape for _, shape, _ in description["inputs"]),
+            description["backend"],
+            description["implementation"],
+            description["reason"],
+            description["hits"],
+            description["build_seconds"],
+        )
+
+    def _call(self) -> str:
+        shown = [
+            f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
+            for key, value in self.params.items()
+            if value is not None
+        ]
+        return f"{self.op}({', '.join(shown)})" if shown else self.op
+
+    def _inputs(self) -> str:
+        return f"{self.dtype} {' '.join(map(str, self.shapes))}"
+
+    def __str__(self) -> str:
+        route = f"{self.backend}, {self.implementation} ({self.reason})"
+        return f"{self._call()} on {self._inputs()}: {route}"

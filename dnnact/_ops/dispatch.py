@@ -1,0 +1,62 @@
+"""Sends a call to the core or, if one of its arrays is in a graph, to autograd."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numpy import ndarray
+
+from dnnact import _core, _extensions
+from dnnact._errors import describe
+from dnnact._interop import is_recorded
+from dnnact._types import Array, Pair
+
+_core_forward, _core_backward = _core.forward, _core.backward
+
+
+def _refuse_out(function: str) -> ValueError:
+    return ValueError(f"{function}: out cannot be used while autograd records the call")
+
+
+def forward(
+    name: str, inputs: tuple[Array, ...], params: Sequence[Any], out: Any, backend: str | None
+) -> Any:
+    for x in inputs:
+        if type(x) is not ndarray and is_recorded(x):
+            if out is not None:
+                raise _refuse_out(name.partition(":")[0])
+            return _extensions.autograd().record_forward(name, inputs, params, backend)
+    return _core_forward(name, inputs, params, out, backend)
+
+
+def backward(
+    name: str,
+    incoming: Array,
+    inputs: tuple[Array, ...],
+    params: Sequence[Any],
+    out: Any,
+    backend: str | None,
+    accumulate: bool,
+    from_output: bool = False,
+    needs: Any = None,
+    saved: _core.PlanHandle | None = None,
+) -> Any:
+    # One library's arrays cannot be mixed with another's, so a NumPy gradient settles it.
+    if type(incoming) is ndarray or not (is_recorded(incoming) or any(map(is_recorded, inputs))):
+        return _core_backward(
+            name, incoming, inputs, params, out, backend, accumulate, from_output, needs, saved
+        )
+    function = name.partition(":")[0] + "_backward"
+    if out is not None:
+        raise _refuse_out(function)
+    if accumulate:
+        raise ValueError(f"{function}: accumulate=True needs out")
+    if len(inputs) > 1 and not (isinstance(needs, tuple | list) and len(needs) == len(inputs)):
+        raise TypeError(
+            f"{function}: needs must have a flag for each gradient, got {describe(needs)}"
+        )
+    return _extensions.autograd().record_backward(
+        name, incoming, inputs, params, backend, needs, bool(from_output), saved
+    )
+
+
+backward_of_pair: Callable[..., Pair] = backward

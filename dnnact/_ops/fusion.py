@@ -1,0 +1,34 @@
+"""The activation that a fused operation is given, and its parameters."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from dnnact._ops import activations
+from dnnact._ops.traits import TRAITS, name_of
+from dnnact._types import Op
+
+
+def _defaults(name: str) -> dict[str, Any]:
+    parameters = inspect.signature(getattr(activations, name)).parameters
+    return {key: parameters[key].default for key in TRAITS[name]["parameters"]}
+
+
+_FUSABLE = {name: _defaults(name) for name in {n.partition(":")[2] for n in TRAITS} if name}
+
+
+def fuse(
+    fusion: str, activation: Op, params: Mapping[str, Any], suffix: str = ""
+) -> tuple[str, tuple[Any, ...]]:
+    """The core's name for a fused operation, and the activation's parameters in order."""
+    known = isinstance(activation, str) and activation in _FUSABLE
+    name = str(activation) if known else name_of(activation, fusion + suffix, "activation")
+    if name not in _FUSABLE:
+        raise ValueError(f"{fusion}{suffix}: activation {name!r} cannot be fused")
+    values = {**_FUSABLE[name], **params}
+    for key, value in values.items():
+        if key not in _FUSABLE[name]:
+            raise TypeError(f"{fusion}{suffix}: {name} has no parameter {key!r}")
+        if value is inspect.Parameter.empty:
+            raise TypeError(f"{fusion}{suffix}: {name} needs the parameter {key!r}")
+    return f"{fusion}:{name}", tuple(values.values())

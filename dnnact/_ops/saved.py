@@ -1,0 +1,118 @@
+"""`forward` and `backward`: a record of each call's inputs, found again through its result."""
+
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dnnact import _core
+from dnnact._errors import describe
+from dnnact._interop import as_numpy, library_of
+from dnnact._ops import dispatch
+from dnnact._ops.binding import Call, bind
+from dnnact._ops.traits import TRAITS, WITH_BACKWARD, name_of
+from dnnact._types import Array, Backend, Needs, Op
+
+
+class _Record(NamedTuple):
+    result: "weakref.ref[Any]"
+    call: Call
+    plan: _core.PlanHandle
+
+
+class _Release(threading.local):
+    pending: list[_Record | None] | None = None
+
+
+_records: dict[int, _Record] = {}
+_release = _Release()
+
+
+def _forget(
+    identity: int, records: dict[int, _Record] = _records, release: _Release = _release
+) -> None:
+    # The defaults outlive the module's globals at exit. A record may hold the last reference to an
+    # earlier result, so a long chain is released in a loop, not by recursion.
+    if release.pending is not None:
+        release.pending.append(records.pop(identity, None))
+        return
+    release.pending = pending = [records.pop(identity, None)]
+    try:
+        while pending:
+            pending.pop()
+    finally:
+        release.pending = None
+
+
+def _held(value: Array, result: Array, copy: bool) -> Callable[[], Array]:
+    library = library_of(value)
+    if library is not None:
+        return library.hold(library.copy(value) if copy else value, result)
+    if value is not None and type(value) not in (int, float):
+        # As a plain array, since an attribute of a subclass may refer to the result.
+        value = np.asarray(as_numpy(value))
+        value = value.copy(order="K") if copy else value
+    return lambda: value
+
+
+def count_saved(cache: _core.PlanCache) -> int:
+    return sum(record.plan.cache is cache for record in _records.copy().values())
+
+
+def forward(op: Op, *inputs: Any, copy: bool = False, **params: Any) -> Array:
+    """Run `op` into a new array, and remember what `backward` needs for as long as that lives.
+
+    Inputs are held by reference, so changing one changes the gradient, unless `copy` is true.
+    """
+    name = name_of(op, "forward")
+    if name not in WITH_BACKWARD:
+        raise ValueError(f"forward: {name} has no backward; call it directly")
+    if params.get("out") is not None:
+        raise TypeError("forward: out is not allowed, since the record belongs to a new array")
+    call = bind(name, inputs, params)
+    backend = params.get("backend")
+    result = dispatch.forward(*call, None, backend)
+    plan = _core.plan(*call, backend)
+    reads = TRAITS[call.name]["read_by_backward"]
+    held = tuple(
+        _held(x if read else None, result, copy) for x, read in zip(call.inputs, reads, strict=True)
+    )
+    identity = id(result)
+    forget = _forget
+    watch = weakref.ref(result, lambda _: forget(identity))
+    _records[identity] = _Record(watch, Call(call.name, held, call.params), plan)
+    return result
+
+
+def backward(
+    y: Array,
+    dy: Array,
+    *,
+    out: Any = None,
+    backend: Backend | None = None,
+    accumulate: bool = False,
+    needs: Needs | None = None,
+    from_output: bool = False,
+) -> Any:
+    """The gradient, or pair of gradients, of the `forward` call that returned `y`."""
+    record = _records.get(id(y))
+    if record is None or record.result() is not y:
+        raise LookupError(
+            "backward: y has no saved inputs; call dnnact.forward and pass the very array that it"
+            " returns, not a view or a copy"
+        )
+    name, held, params = record.call
+    inputs = tuple([get() for get in held])
+    if len(inputs) > 1:
+        needs = (True,) * len(inputs) if needs is None else needs
+    elif needs is not None:
+        raise TypeError(f"backward: needs is for two-input operations, and y came from {name}")
+    if all(x is None for x in inputs) and library_of(dy) is not library_of(y):
+        raise TypeError(f"backward: dy must be of y's library, got {describe(dy)}")
+    if from_output and TRAITS[name]["has_from_output"]:
+        inputs = (y,)
+    return dispatch.backward(
+        name, dy, inputs, params, out, backend, accumulate, from_output, needs, record.plan
+    )

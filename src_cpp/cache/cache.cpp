@@ -1,0 +1,199 @@
+#include "cache/cache.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "runtime/locks.h"
+
+namespace dnnact {
+namespace {
+
+// These bound the cost of explaining a miss to a few microseconds.
+constexpr size_t kEvictionsRemembered = 16384;
+constexpr int kEntriesCompared = 1024;
+// A plan, its entry, and their allocations.
+constexpr size_t kBytesPerEntry = 2048;
+
+size_t byte_limit = SIZE_MAX;
+
+// Like every global here it is never destroyed: daemon threads may compute during exit.
+std::unordered_set<Cache*>& every_cache() {
+  static auto& caches = *new std::unordered_set<Cache*>;
+  return caches;
+}
+
+}  // namespace
+
+Cache::Cache(size_t maxsize) {
+  counters_.maxsize = maxsize;
+  const std::lock_guard lock(locks().caches);
+  every_cache().insert(this);
+}
+
+Cache::~Cache() {
+  const std::lock_guard lock(locks().caches);
+  every_cache().erase(this);
+}
+
+void Cache::set_byte_limit(size_t bytes) {
+  Entries evicted;
+  const std::lock_guard lock(locks().caches);
+  byte_limit = bytes;
+  for (Cache* cache : every_cache()) cache->evict_into(evicted);
+}
+
+const Cache::Entries::iterator* Cache::find(const Key& key, uint64_t hash) const {
+  for (auto it = index_.find(hash); it != index_.end() && it->first == hash; ++it) {
+    const Key& known = it->second->plan->key;
+    if (&known == &key || known == key) return &it->second;
+  }
+  return nullptr;
+}
+
+Cache::PlanPtr Cache::peek(const Key& key, uint64_t hash) const {
+  const std::lock_guard lock(locks().caches);
+  const auto* found = find(key, hash);
+  return found != nullptr ? (*found)->plan : nullptr;
+}
+
+std::string Cache::record(const PlanPtr& plan, uint64_t hash, Use use, bool built) {
+  Entries evicted;  // declared first, so that plans die after the lock is released
+  const std::lock_guard lock(locks().caches);
+  const auto* found = find(plan->key, hash);
+  if (found != nullptr) entries_.splice(entries_.begin(), entries_, *found);
+  if (!built) {
+    if (use == Use::kWarmUp) return {};
+    ++counters_.hits;
+    if (found != nullptr) ++(*found)->hits;
+    const bool from_forward = found != nullptr && (*found)->made_by_forward;
+    if (use == Use::kSavedBackward || (use == Use::kBackward && from_forward)) {
+      ++counters_.backward_hits;
+    }
+    return {};
+  }
+
+  const FieldHashes fields = field_hashes(plan->request);
+  std::string cause;
+  if (use != Use::kWarmUp) {
+    cause = found != nullptr ? "built by two threads at once" : diagnose(hash, fields);
+    ++counters_.causes[cause];
+    ++counters_.misses;
+  }
+  if (found == nullptr && counters_.maxsize > 0 && byte_limit > 0) {
+    Entries fresh{{plan, hash, fields, 0, use != Use::kBackward}};
+    index_.emplace(hash, fresh.begin());
+    entries_.splice(entries_.begin(), fresh);
+    weigh(*plan, 1);
+    evict_into(evicted);
+  }
+  return cause;
+}
+
+std::string Cache::diagnose(uint64_t hash, const FieldHashes& fields) {
+  if (counters_.maxsize == 0 || byte_limit == 0) return "cache is off";
+  const auto ghost = std::find(evicted_hashes_.rbegin(), evicted_hashes_.rend(), hash);
+  if (ghost != evicted_hashes_.rend()) {
+    // Its depth in an LRU list that never evicts.
+    const size_t depth = entries_.size() + (ghost - evicted_hashes_.rbegin()) + 1;
+    counters_.size_needed = std::max(counters_.size_needed, depth);
+    evicted_hashes_.erase(std::next(ghost).base());
+    return "evicted earlier";
+  }
+
+  const Entry* nearest = nullptr;
+  size_t least = fields.size();
+  int compared = 0;
+  for (auto it = entries_.begin(); it != entries_.end() && compared < kEntriesCompared; ++it) {
+    ++compared;
+    if (it->fields[0] != fields[0]) continue;
+    size_t distance = 0;
+    for (size_t i = 1; i < fields.size(); ++i) distance += it->fields[i] != fields[i] ? 1 : 0;
+    if (distance >= least) continue;
+    nearest = &*it;
+    least = distance;
+    if (least <= 1) break;
+  }
+  if (nearest == nullptr) return "new operation";
+  std::string cause;
+  for (size_t i = 1; i < fields.size(); ++i) {
+    if (nearest->fields[i] != fields[i]) (cause += cause.empty() ? "new " : " + ") += kKeyFields[i];
+  }
+  return cause.empty() ? "new shape" : cause;
+}
+
+// Counts a plan in (1) or out (-1), or only brings its code's size up to date (0).
+void Cache::weigh(const Plan& plan, int users) {
+  counters_.bytes += users * kBytesPerEntry;
+  for (const std::shared_ptr<const Code>& code : plan.code) {
+    Charge& charge = code_[code.get()];
+    charge.users += users;
+    counters_.bytes -= charge.bytes;
+    charge.bytes = charge.users > 0 ? code->bytes.load() : 0;
+    counters_.bytes += charge.bytes;
+    if (charge.users == 0) code_.erase(code.get());
+  }
+}
+
+void Cache::reweigh(const Plan& plan) {
+  Entries evicted;
+  const std::lock_guard lock(locks().caches);
+  weigh(plan, 0);
+  evict_into(evicted);
+}
+
+void Cache::evict_into(Entries& evicted) {
+  while (entries_.size() > counters_.maxsize || counters_.bytes > byte_limit) {
+    if (entries_.size() <= counters_.maxsize) ++counters_.evictions_for_bytes;
+    const auto last = std::prev(entries_.end());
+    weigh(*last->plan, -1);
+    if (evicted_hashes_.size() == kEvictionsRemembered) {
+      evicted_hashes_.erase(evicted_hashes_.begin(),
+                            evicted_hashes_.begin() + kEvictionsRemembered / 4);
+    }
+    evicted_hashes_.push_back(last->hash);
+    auto it = index_.find(last->hash);
+    while (it->second != last) ++it;
+    index_.erase(it);
+    evicted.splice(evicted.end(), entries_, last);
+    ++counters_.evictions;
+  }
+}
+
+uint64_t Cache::hits_of(const Key& key) const {
+  const std::lock_guard lock(locks().caches);
+  const auto* found = find(key, key.hash());
+  return found != nullptr ? (*found)->hits : 0;
+}
+
+void Cache::resize(size_t maxsize) {
+  Entries evicted;
+  const std::lock_guard lock(locks().caches);
+  counters_.maxsize = maxsize;
+  evict_into(evicted);
+}
+
+void Cache::clear() {
+  Entries dropped;
+  const std::lock_guard lock(locks().caches);
+  dropped.swap(entries_);
+  index_.clear();
+  code_.clear();
+  evicted_hashes_.clear();
+  Counters fresh;
+  fresh.maxsize = counters_.maxsize;
+  counters_ = std::move(fresh);
+}
+
+Cache::Counters Cache::counters() const {
+  const std::lock_guard lock(locks().caches);
+  Counters counters = counters_;
+  counters.currsize = entries_.size();
+  return counters;
+}
+
+std::vector<Cache::Entry> Cache::entries() const {
+  const std::lock_guard lock(locks().caches);
+  return {entries_.begin(), entries_.end()};
+}
+
+}  // namespace dnnact

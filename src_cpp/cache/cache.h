@@ -1,0 +1,91 @@
+// An LRU of plans, bounded in entries and in bytes, which also works out why calls miss. Safe from
+// any thread.
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <map>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "cache/plan.h"
+
+namespace dnnact {
+
+class Cache {
+ public:
+  using PlanPtr = std::shared_ptr<const Plan>;
+
+  struct Entry {
+    PlanPtr plan;
+    uint64_t hash;
+    FieldHashes fields;
+    uint64_t hits;
+    bool made_by_forward;
+  };
+
+  struct Counters {
+    uint64_t hits = 0;
+    uint64_t misses = 0;
+    uint64_t evictions = 0;
+    uint64_t backward_hits = 0;
+    size_t maxsize = 0;
+    size_t currsize = 0;
+    size_t bytes = 0;
+    uint64_t evictions_for_bytes = 0;
+    size_t size_needed = 0;  // the least size that would have kept every key that came back
+    std::map<std::string, uint64_t> causes;
+  };
+
+  enum class Use : uint8_t {
+    kForward,
+    kBackward,
+    kSavedBackward,  // holds forward's plan itself, so it is a hit even after eviction
+    kWarmUp,         // counts nothing
+  };
+
+  explicit Cache(size_t maxsize);
+  ~Cache();
+  Cache(const Cache&) = delete;
+  Cache& operator=(const Cache&) = delete;
+
+  // For every cache of the process.
+  static void set_byte_limit(size_t bytes);
+
+  // Changes nothing, so that a call may still be refused.
+  PlanPtr peek(const Key& key, uint64_t hash) const;
+  // Counts an accepted call. `built` says that peek found nothing; the plan is then stored.
+  // Returns the cause of a miss, or nothing.
+  std::string record(const PlanPtr& plan, uint64_t hash, Use use, bool built);
+
+  // After a stored plan has compiled another pass.
+  void reweigh(const Plan& plan);
+
+  uint64_t hits_of(const Key& key) const;
+  void resize(size_t maxsize);
+  void clear();
+  Counters counters() const;
+  std::vector<Entry> entries() const;  // most recently used first
+
+ private:
+  using Entries = std::list<Entry>;
+  struct Charge {
+    int users = 0;
+    size_t bytes = 0;
+  };
+
+  const Entries::iterator* find(const Key& key, uint64_t hash) const;
+  std::string diagnose(uint64_t hash, const FieldHashes& fields);
+  void weigh(const Plan& plan, int users);
+  void evict_into(Entries& evicted);
+
+  Entries entries_;
+  std::unordered_multimap<uint64_t, Entries::iterator> index_;
+  std::unordered_map<const Code*, Charge> code_;
+  std::vector<uint64_t> evicted_hashes_;  // oldest first
+  Counters counters_;
+};
+
+}  // namespace dnnact

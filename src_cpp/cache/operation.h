@@ -1,0 +1,32 @@
+// What the cache and the binding know of an operation, whatever its family.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/signature.h"
+
+namespace dnnact {
+
+class Key;
+class Plan;
+
+struct Operation {
+  struct Input {
+    const char* name;
+    bool read_by_backward;
+  };
+
+  std::string name;  // such as "gelu" or "bias_activation:gelu"
+  std::vector<Input> inputs;
+  std::vector<Parameter> parameters;
+  // What backward calls the result's gradient. Null if there is no backward.
+  const char* incoming = nullptr;
+  bool has_from_output = false;
+  // Refuses shapes and parameters that make no sense. It compiles nothing, so it is quick.
+  std::function<std::unique_ptr<Plan>(const Key&)> plan;
+};
+
+}  // namespace dnnact

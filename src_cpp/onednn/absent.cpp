@@ -1,0 +1,12 @@
+// Takes oneDNN's place where the build found none.
+#include "onednn/library.h"
+
+namespace dnnact::onednn {
+
+std::string version() { return {}; }
+
+void cap_isa(const std::string& /*isa*/) {}
+
+void stop_compiling() {}
+
+}  // namespace dnnact::onednn

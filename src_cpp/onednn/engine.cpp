@@ -1,0 +1,66 @@
+#include "onednn/engine.h"
+
+#include "base/errors.h"
+#include "onednn/library.h"
+#include "runtime/address_space.h"
+#include "runtime/locks.h"
+#include "runtime/openmp.h"
+
+namespace dnnact::onednn {
+namespace {
+
+// oneDNN's assembler crashes when it gets no memory for its code.
+constexpr size_t kRoomToCompile = size_t{16} << 20;
+
+bool stopped = false;
+
+}  // namespace
+
+std::string version() {
+  const dnnl::version_t* v = dnnl::version();
+  return std::to_string(v->major) + '.' + std::to_string(v->minor) + '.' + std::to_string(v->patch);
+}
+
+void cap_isa(const std::string& isa) {
+  if (isa == "sse2") dnnl::set_max_cpu_isa(dnnl::cpu_isa::sse41);  // its oldest
+  if (isa == "avx2") dnnl::set_max_cpu_isa(dnnl::cpu_isa::avx2);
+}
+
+void stop_compiling() {
+  const std::lock_guard lock(locks().compiler);
+  stopped = true;
+}
+
+const dnnl::engine& engine() {
+  static const auto& cpu = *new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  return cpu;
+}
+
+const dnnl::stream& stream() {
+  thread_local const dnnl::stream own(engine());
+  return own;
+}
+
+dnnl::primitive_attr shareable() {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  return attributes;
+}
+
+void compile(const std::function<void()>& create) {
+  const std::lock_guard lock(locks().compiler);
+  if (stopped) refuse(Fault::kUnsupported, "the process is exiting");
+  if (!has_room_for(kRoomToCompile))
+    refuse(Fault::kMemory, "too little memory is left for oneDNN to compile a kernel");
+  const openmp::SingleThreaded one_thread;
+  try {
+    create();
+  } catch (const dnnl::error& error) {
+    refuse(Fault::kUnsupported, "oneDNN could not create a kernel: ",
+           may_generate_code() ? error.what()
+                               : "this process is forbidden executable memory, as by systemd's "
+                                 "MemoryDenyWriteExecute or by SELinux; use backend 'simd'");
+  }
+}
+
+}  // namespace dnnact::onednn

@@ -1,0 +1,18 @@
+// oneDNN as a whole. This header needs none of oneDNN's, so it serves a build without it too.
+#pragma once
+
+#include <string>
+
+namespace dnnact::onednn {
+
+constexpr const char* kAbsent = "this build of dnnact has no oneDNN";
+
+// Empty in a build without oneDNN.
+std::string version();
+// Must precede the first primitive.
+void cap_isa(const std::string& isa);
+// Waits for a compilation in progress and refuses later ones, before exit destroys oneDNN's
+// globals.
+void stop_compiling();
+
+}  // namespace dnnact::onednn

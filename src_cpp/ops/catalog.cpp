@@ -1,0 +1,16 @@
+#include "ops/catalog.h"
+
+#include "ops/elementwise/operations.h"
+
+namespace dnnact {
+
+const std::vector<Operation>& catalog() {
+  static const auto& all = *[] {
+    auto* operations = new std::vector<Operation>;
+    elementwise::add_operations(*operations);
+    return operations;
+  }();
+  return all;
+}
+
+}  // namespace dnnact

@@ -1,0 +1,26 @@
+// Turns a job into kernel launches.
+#pragma once
+
+#include <array>
+
+#include "cuda/driver.h"
+#include "ops/elementwise/job.h"
+
+namespace dnnact::elementwise::gpu {
+
+// All the kernels that any shape can need, for one pass of one formula on given dtypes.
+struct Module {
+  const FormulaInfo* formula;
+  Pass pass;
+  DType compute;
+  std::array<DType, kSlotCount> dtypes;
+
+  static Module of(const Job& job);
+  int full_width() const;
+  const cuda::Program& program() const;
+};
+
+// The job's arrays are on the stream's device.
+void launch(const Job& job, cuda::Stream& stream);
+
+}  // namespace dnnact::elementwise::gpu

@@ -1,0 +1,93 @@
+#include "ops/elementwise/operations.h"
+
+#include "base/errors.h"
+#include "ops/elementwise/plan.h"
+
+namespace dnnact::elementwise {
+namespace {
+
+std::unique_ptr<Plan> route(const Key& key, Problem&& problem) {
+  const Backend backend = problem.request.backend;
+  const int device = problem.request.device;
+  if (backend == Backend::kCuda || (backend == Backend::kAuto && device != kHost))
+    return cuda_plan(key, std::move(problem));
+  if (device != kHost) {
+    refuse(Fault::kUnsupported, "backend '", name_of(backend),
+           "' runs on the CPU, but the arrays are on cuda:", device);
+  }
+  return (backend == Backend::kOneDnn ? onednn_plan : simd_plan)(key, std::move(problem));
+}
+
+// The plans of a formula, and of its variant if it has one.
+struct ApplyFormula {
+  std::vector<const FormulaInfo*> formulas;
+
+  std::unique_ptr<Plan> operator()(const Key& key) const {
+    Problem problem{key.unpack(), formulas.front(), {}, {}};
+    std::optional<int> axis;
+    double* real = problem.reals.data();
+    for (size_t i = 0; i < problem.request.parameters.size(); ++i) {
+      const Parameter& parameter = key.op().parameters[i];
+      const Value& value = problem.request.parameters[i];
+      if (value.empty()) continue;
+      if (parameter.is_real()) {
+        *real++ = real_of(value);
+      } else if (parameter.is_axis()) {
+        axis = static_cast<int>(value[0]);
+      } else if (parameter.kind == ParameterKind::kSeed || value[0] != 0) {
+        problem.formula = formulas.back();
+      }
+    }
+    problem.placement = place_inputs(problem.request, problem.formula->pairing, axis);
+    return route(key, std::move(problem));
+  }
+};
+
+struct SumToShape {
+  std::unique_ptr<Plan> operator()(const Key& key) const {
+    Problem problem{key.unpack(), &identity(), {}, {}};
+    problem.placement = place_sum(problem.request);
+    return route(key, std::move(problem));
+  }
+};
+
+Operation define(const FormulaInfo& formula) {
+  Operation op{formula.name,
+               {},
+               formula.parameters,
+               formula.input_count() == 2 ? "dz" : "dy",
+               formula.has_from_output,
+               {}};
+  for (int i = 0; i < formula.input_count(); ++i) {
+    const bool is_read = ((formula.reads[0] | formula.reads[1]) & (1 << i)) != 0;
+    op.inputs.push_back({formula.input_names[i], is_read});
+  }
+  ApplyFormula apply{{&formula}};
+  for (const FormulaInfo& other : all_formulas()) {
+    if (other.is_variant && other.name == formula.name) apply.formulas.push_back(&other);
+  }
+  op.plan = apply;
+  return op;
+}
+
+}  // namespace
+
+void add_operations(std::vector<Operation>& operations) {
+  operations.push_back({"sum_to_shape",
+                        {{"x", false}},
+                        {{"shape", ParameterKind::kShape}},
+                        nullptr,
+                        false,
+                        SumToShape{}});
+  for (const FormulaInfo& formula : all_formulas()) {
+    if (!formula.is_variant && !formula.copies) operations.push_back(define(formula));
+  }
+}
+
+std::vector<const FormulaInfo*> formulas_of(const Operation& op) {
+  if (const auto* apply = op.plan.target<ApplyFormula>()) return apply->formulas;
+  if (op.plan.target<SumToShape>() != nullptr) return {&identity()};
+  return {};
+}
+
+}  // namespace dnnact::elementwise

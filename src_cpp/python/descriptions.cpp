@@ -1,0 +1,109 @@
+#include "python/descriptions.h"
+
+#include "python/parameters.h"
+
+namespace dnnact::python {
+namespace {
+
+View view_from_description(const py::tuple& fields) {
+  const auto name = fields[0].cast<std::string>();
+  const bool is_number = name == "number";
+  const DType dtype = is_number ? DType::kFloat64 : parse_dtype(name);
+  const Dims shape = parse_dims(fields[1], "shape");
+  const Dims order = parse_dims(fields[2], "order");
+  const Dims every_axis = complete_order(shape, {});
+  if (!std::is_permutation(order.begin(), order.end(), every_axis.begin(), every_axis.end())) {
+    refuse(Fault::kValue, "order ", order, " does not list the axes of shape ", shape);
+  }
+  if (is_number && !shape.empty()) refuse(Fault::kValue, "a number has no shape");
+  View view{dense_layout(dtype, shape, order)};
+  view.is_number = is_number;
+  return view;
+}
+
+}  // namespace
+
+py::dict describe_operation(const Operation& op) {
+  py::dict parameters;
+  for (const Parameter& parameter : op.parameters)
+    parameters[parameter.name] = name_of(parameter.kind);
+  py::list names;
+  py::list read;
+  for (const Operation::Input& input : op.inputs) {
+    names.append(input.name);
+    read.append(input.read_by_backward);
+  }
+  py::dict fields;
+  fields["inputs"] = py::tuple(names);
+  fields["parameters"] = parameters;
+  fields["read_by_backward"] = py::tuple(read);
+  fields["has_backward"] = op.incoming != nullptr;
+  fields["has_from_output"] = op.has_from_output;
+  return fields;
+}
+
+py::dict describe_plan(const Plan& plan, uint64_t hits) {
+  const Request& request = plan.request;
+  py::list inputs;
+  for (const InputSpec& input : request.inputs) {
+    inputs.append(py::make_tuple(input.is_number ? "number" : name_of(input.dtype),
+                                 as_tuple(input.shape),
+                                 as_tuple(complete_order(input.shape, input.order))));
+  }
+  py::dict fields;
+  fields["name"] = request.op->name;
+  fields["params"] = parameters_of(request);
+  fields["inputs"] = inputs;
+  fields["requested"] = name_of(request.backend);
+  fields["device"] = request.device;
+  fields["dtype"] = name_of(plan.results[0].dtype);
+  fields["backend"] = name_of(plan.backend);
+  fields["implementation"] = plan.implementation();
+  fields["reason"] = plan.reason;
+  fields["hits"] = hits;
+  fields["build_seconds"] = plan.build_seconds;
+  return fields;
+}
+
+py::dict describe_layouts(const Plan& plan) {
+  py::list results;
+  for (size_t i = 0; i < plan.results.size(); ++i) {
+    const Layout& layout = plan.results[i];
+    py::list extents;
+    for (int axis = 0; axis < layout.shape.size(); ++axis) {
+      const Extent extent = plan.extent(static_cast<int>(i), axis);
+      extents.append(py::make_tuple(extent.source, extent.axis));
+    }
+    results.append(py::make_tuple(name_of(layout.dtype), extents, axis_order(layout)));
+  }
+  py::list orders;
+  for (const Layout& layout : plan.gradients) orders.append(axis_order(layout));
+  py::dict facts;
+  for (const auto& [name, values] : plan.facts()) facts[name.c_str()] = as_tuple(values);
+  py::dict fields;
+  fields["results"] = results;
+  fields["gradient_orders"] = orders;
+  fields["facts"] = facts;
+  return fields;
+}
+
+Key key_from_description(py::handle name, const py::sequence& inputs, py::handle parameters,
+                         py::handle backend, int device) {
+  Key key(find_operation(name));
+  parse_parameters(parameters, key);
+  if (inputs.size() != key.op().inputs.size()) {
+    refuse(Fault::kValue, "expected ", key.op().inputs.size(), " inputs, got ", inputs.size());
+  }
+  for (const py::object input : inputs) key.add_input(view_from_description(input));
+  key.set_backend(parse_backend(backend));
+  key.set_device(device);
+  return key;
+}
+
+py::tuple axis_order(const Layout& layout) {
+  Dims order;
+  find_memory_order(layout, order);
+  return as_tuple(complete_order(layout.shape, order));
+}
+
+}  // namespace dnnact::python

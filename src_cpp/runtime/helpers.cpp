@@ -1,0 +1,173 @@
+#include "runtime/helpers.h"
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <memory>
+#include <vector>
+
+#include "runtime/address_space.h"
+
+namespace dnnact::helpers {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
+
+// A helper polls this long for the next call, since waking it takes about 50 microseconds.
+constexpr auto kHelperPolls = 1ms;
+// A helper that takes longer to finish has probably lost its core, so the caller offers its own.
+constexpr auto kCallerPolls = 100us;
+// The C library aborts if a new thread cannot allocate its thread-local variables.
+constexpr size_t kSpareBytes = size_t{16} << 20;
+
+enum State : int { kIdle, kAsleep, kInvited, kWorking, kAwaited, kDismissed };
+
+void relax() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#else
+  asm volatile("yield");
+#endif
+}
+
+class alignas(64) Helper {
+ public:
+  explicit Helper(int index) : index_(index) {}
+
+  bool start() {
+    const auto body = [](void* self) -> void* {
+      static_cast<Helper*>(self)->serve();
+      return nullptr;
+    };
+    if (!start_thread(thread_, body, this)) return false;
+    pthread_setname_np(thread_, "dnnact");
+    return true;
+  }
+
+  void invite(const Work& work) {
+    work_ = &work;
+    tell(kInvited);
+  }
+
+  // Takes the invitation back or, if it was accepted, waits for the end of the work.
+  void release() {
+    if (change(kInvited, kIdle) || leaves(kWorking, kCallerPolls)) return;
+    if (change(kWorking, kAwaited)) sleep_while(kAwaited);
+  }
+
+  std::chrono::nanoseconds cpu_time() const {
+    clockid_t clock{};
+    return pthread_getcpuclockid(thread_, &clock) == 0 ? read_clock(clock) : 0ns;
+  }
+
+  void stop() {
+    tell(kDismissed);
+    pthread_join(thread_, nullptr);
+  }
+
+ private:
+  void serve() {
+    while (state_ != kDismissed) {
+      if (change(kInvited, kWorking)) {
+        (*work_)(index_);
+        if (state_.exchange(kIdle) == kAwaited) futex(FUTEX_WAKE_PRIVATE, 1);
+      } else if (!leaves(kIdle, kHelperPolls) && change(kIdle, kAsleep)) {
+        sleep_while(kAsleep);
+      }
+    }
+  }
+
+  // Polls, and keeps offering the core to any thread that has real work.
+  bool leaves(State state, Clock::duration patience) const {
+    if (state_.load(std::memory_order_acquire) != state) return true;
+    for (const auto end = Clock::now() + patience; Clock::now() < end; sched_yield()) {
+      for (int i = 0; i < 128; ++i, relax()) {
+        if (state_.load(std::memory_order_acquire) != state) return true;
+      }
+    }
+    return false;
+  }
+
+  bool change(int from, State to) { return state_.compare_exchange_strong(from, to); }
+  void tell(State state) {
+    if (state_.exchange(state) == kAsleep) futex(FUTEX_WAKE_PRIVATE, 1);
+  }
+  void sleep_while(State state) {
+    while (state_ == state) futex(FUTEX_WAIT_PRIVATE, state);
+  }
+  void futex(int operation, int value) { syscall(SYS_futex, &state_, operation, value, nullptr); }
+
+  std::atomic<int> state_{kIdle};
+  const Work* work_ = nullptr;
+  const int index_;
+  pthread_t thread_{};
+};
+
+using Helpers = std::vector<std::unique_ptr<Helper>>;
+Helpers* started = nullptr;
+
+// Returns how many there are.
+int start_up_to(int wanted) {
+  if (started == nullptr) started = new Helpers;
+  started->reserve(wanted);
+  for (auto count = static_cast<int>(started->size()); count < wanted; ++count) {
+    auto helper = std::make_unique<Helper>(count + 1);
+    if (!helper->start()) return count;
+    started->push_back(std::move(helper));
+  }
+  return wanted;
+}
+
+}  // namespace
+
+void run(int members, const Work& work) {
+  const int count = start_up_to(members - 1);
+  for (int i = 0; i < count; ++i) (*started)[i]->invite(work);
+  work(0);
+  for (int i = 0; i < count; ++i) (*started)[i]->release();
+}
+
+std::chrono::nanoseconds cpu_time() {
+  auto total = 0ns;
+  if (started == nullptr) return total;
+  for (const std::unique_ptr<Helper>& helper : *started) total += helper->cpu_time();
+  return total;
+}
+
+void stop() {
+  if (started == nullptr) return;
+  for (const std::unique_ptr<Helper>& helper : *started) helper->stop();
+  started->clear();
+}
+
+void forget() { started = nullptr; }
+
+bool start_thread(pthread_t& thread, void* (*body)(void*), void* argument) {
+  pthread_attr_t defaults;
+  size_t stack_bytes = 0;
+  pthread_attr_init(&defaults);
+  pthread_attr_getstacksize(&defaults, &stack_bytes);
+  pthread_attr_destroy(&defaults);
+  if (!has_room_for(stack_bytes + kSpareBytes)) return false;
+  // Signals are for the program's own threads.
+  sigset_t all;
+  sigset_t callers;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &callers);
+  const int failure = pthread_create(&thread, nullptr, body, argument);
+  pthread_sigmask(SIG_SETMASK, &callers, nullptr);
+  return failure == 0;
+}
+
+std::chrono::nanoseconds read_clock(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+}  // namespace dnnact::helpers

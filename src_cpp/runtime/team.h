@@ -1,0 +1,58 @@
+// One thread budget for all callers: a call has the whole team, or runs alone.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+namespace dnnact {
+
+void set_thread_limit(int threads);
+// The limit, lowered to this thread's OpenMP setting where threadpoolctl or torch lowered that.
+int usable_threads();
+
+class Team {
+ public:
+  struct Tasks {
+    int64_t first;
+    int64_t last;
+  };
+  struct alignas(64) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
+  // Works through its own contiguous share, and then through the others': their members may be
+  // slow, or never come.
+  class Member {
+   public:
+    Member(Share* shares, int count, int index) : shares_(shares), count_(count), index_(index) {}
+    std::optional<Tasks> take();
+    bool has_taken() const { return has_taken_; }
+
+   private:
+    Share* shares_;
+    int count_;
+    int index_;
+    int visited_ = 0;
+    bool has_taken_ = false;
+  };
+
+  // Takes up to `useful` threads, unless other callers are computing.
+  explicit Team(int64_t useful);
+  ~Team();
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+
+  int size() const { return size_; }
+  // Calls `work` on the caller and on each member that comes in time. It takes tasks until none is
+  // left, and runs oneDNN's primitives single-threaded.
+  void share(int64_t tasks, const std::function<void(Member&)>& work) const;
+
+ private:
+  bool counted_;
+  int size_ = 1;
+};
+
+}  // namespace dnnact
