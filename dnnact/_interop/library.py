@@ -52,7 +52,7 @@ class Library:
         except (UnsupportedError, MemoryError):
             raise
         except Exception as error:
-            raise TypeError(f"this {self.name} array cannot be exported: {error}") from error
+            raise BufferError(error) from error
         if capsule is None:
             raise TypeError("__dlpack__ returned None")
         return capsule

@@ -1,6 +1,7 @@
 """NVRTC, behind a per-user disk cache."""
 
 import hashlib
+import locale
 import logging
 import os
 from functools import cache
@@ -49,6 +50,7 @@ def compile_source(source: str, arch: str, *extra_options: str) -> tuple[bytes, 
         list(headers.values()),
         list(headers),
     )
+    callers_locale = locale.setlocale(locale.LC_ALL)
     try:
         (status,) = library.nvrtcCompileProgram(program, len(options), options)
         log = bytearray(call(library, "nvrtcGetProgramLogSize", program))
@@ -60,6 +62,7 @@ def compile_source(source: str, arch: str, *extra_options: str) -> tuple[bytes, 
         call(library, "nvrtcGetCUBIN", program, image)
         return bytes(image), text
     finally:
+        locale.setlocale(locale.LC_ALL, callers_locale)  # NVRTC 12 leaves it set to "C"
         call(library, "nvrtcDestroyProgram", program)
 
 

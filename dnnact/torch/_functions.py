@@ -54,7 +54,7 @@ def _make(name: str) -> Callable[..., Tensor]:
 
     # inspect's own binding is slow, and torch.compile cannot always trace it.
     def function(*args: Any, **kwargs: Any) -> Tensor:
-        given = dict(zip(positional, args, strict=False))
+        given = {key: args[i] for i, key in enumerate(positional[: len(args)])}
         values = {**defaults, **given, **kwargs}
         extra = {key: value for key, value in kwargs.items() if key not in named}
         complete = len(values) - len(extra) == len(named)

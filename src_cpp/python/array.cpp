@@ -40,6 +40,7 @@ void read_array(py::handle object, const char* argument, Array& array) {
     source =
         array.library ? call_method(array.library, lend, object) : call(hook("as_numpy"), object);
   } catch (const py::error_already_set& error) {
+    if (error.matches(PyExc_BufferError)) refuse_export(argument, error);
     rethrow_as_refusal(error, std::string(argument) + ": ");
   }
   if (!array.library) return read_numpy(source, argument, array);
@@ -57,6 +58,11 @@ void allocate(const Layout& layout, const Array& prototype, Array& array) {
       array.device != prototype.device) {
     refuse(Fault::kUnsupported, "the array library did not allocate the result that was asked for");
   }
+}
+
+void refuse_export(const char* argument, const py::error_already_set& error) {
+  const std::string text = py::str(error.value());
+  refuse(Fault::kType, argument, " cannot be read: ", text.substr(0, text.find('\n')));
 }
 
 void refuse_dtype(const char* argument, const std::string& dtype) {

@@ -42,6 +42,7 @@ void allocate_numpy(const Layout& layout, Array& array);
 void read_dlpack(py::handle source, const char* argument, Array& array);
 void allocate_dlpack(const Layout& layout, const Array& prototype, Array& array);
 
+[[noreturn]] void refuse_export(const char* argument, const py::error_already_set& error);
 [[noreturn]] void refuse_dtype(const char* argument, const std::string& dtype);
 
 }  // namespace dnnact::python

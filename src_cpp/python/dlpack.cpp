@@ -60,9 +60,7 @@ const dlpack::Tensor& borrow(py::handle source, const char* argument, Array& arr
   }
   dlpack::Versioned* managed = nullptr;
   if (array.exchange->export_tensor(source.ptr(), &managed) != 0) {
-    const py::error_already_set error;
-    const std::string text = py::str(error.value());
-    refuse(Fault::kType, argument, " cannot be read: ", text.substr(0, text.find('\n')));
+    refuse_export(argument, py::error_already_set());
   }
   return lease_versioned(managed, argument, array);
 }

@@ -10,6 +10,7 @@ import dnnact.cuda
 from dnnact import _core
 from dnnact._ops.traits import PUBLIC_NAMES, TRAITS
 from dnnact.cuda import _compiler
+from tests.conftest import run_python
 
 DTYPES = ["float32", "float16", "bfloat16", "float64"]
 ARCHS = ["sm_80", "sm_90"]
@@ -60,6 +61,14 @@ def test_precompile_fills_the_disk_cache_and_mends_it(disk, compilations):
     first.write_bytes(first.read_bytes()[:-50])
     assert dnnact.cuda.precompile("abs") == images and len(compilations) == 4
     assert dnnact.cuda.precompile("abs", arch="sm_80") != images and len(list(disk.iterdir())) == 4
+
+
+def test_compiling_leaves_the_locale_alone():
+    done = run_python(
+        "import locale, dnnact.cuda; dnnact.cuda.precompile('abs'); print(locale.getlocale()[1])",
+        env={"LC_ALL": "C.UTF-8"},
+    )
+    assert done.stdout == "UTF-8\n"
 
 
 def test_an_unwritable_disk_cache_only_warns(disk, caplog):

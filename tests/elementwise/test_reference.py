@@ -24,7 +24,10 @@ def test_every_operation_has_a_reference():
 
 @pytest.mark.parametrize("name", reference.ACTIVATIONS)
 def test_activation(name):
-    x = torch.arange(-64, 65, dtype=torch.float64).div(8).requires_grad_()
+    x = torch.arange(-64, 65, dtype=torch.float64).div(8)
+    if name == "hardswish" and torch.__version__ < "2.8":  # when its kinks changed sides
+        x = x[x.abs() != 3]
+    x.requires_grad_()
     y = (_IN_TORCH.get(name) or getattr(functional, name, None) or getattr(torch, name))(x)
     y.sum().backward()
     for theirs, ours in zip(

@@ -199,7 +199,7 @@ def test_a_missing_extra_is_named(missing, use, extra):
 
 def test_import_loads_no_integration():
     done = run_python(
-        "import sys, dnnact; dnnact.relu([1]); "
-        "print({'torch', 'jax', 'cuda', 'prometheus_client'} & {*sys.modules})"
+        "import sys; at_start = {*sys.modules}; import dnnact; dnnact.relu([1]); "
+        "print({'torch', 'jax', 'cuda', 'prometheus_client'} & {*sys.modules} - at_start)"
     )
     assert done.stdout == "set()\n"

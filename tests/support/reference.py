@@ -196,7 +196,7 @@ ACTIVATIONS = {
         ),
     ),
     "affine": Activation(
-        lambda x, scale, shift: times(_wide(scale), x) + shift,
+        lambda x, scale, shift: times(scale, _wide(x)) + shift,
         lambda x, scale, shift: np.full_like(x, scale),
         [
             {"scale": a, "shift": b}
