@@ -27,7 +27,7 @@ find_package(OpenMP REQUIRED)
 
 include_directories(src_cpp)
 # Contraction would let an element's value depend on how the compiler inlined its loop.
-add_compile_options(-Wall -Wextra -ffp-contract=off $<$<BOOL:${DNNACT_WERROR}>:-Werror>)
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-plt $<$<BOOL:${DNNACT_WERROR}>:-Werror>)
 if(DNNACT_SANITIZE)
   add_compile_options(-fsanitize=${DNNACT_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
   add_link_options(-fsanitize=${DNNACT_SANITIZE})

@@ -32,7 +32,8 @@ def _copy(row: Row):
 
 
 def _numpy(row: Row):
-    name = {"mul": "multiply", "div": "divide", "round": "rint"}.get(row.op, row.op)
+    renamed = {"sub": "subtract", "mul": "multiply", "div": "divide", "round": "rint"}
+    name = renamed.get(row.op, row.op)
     ufunc = np.maximum if name == "relu" else getattr(np, name, None)
     if row.backward or row.params or not isinstance(ufunc, np.ufunc):
         return None
@@ -79,6 +80,7 @@ def _jax(row: Row):
             "hardsigmoid": "hard_sigmoid",
             "hardswish": "hard_swish",
             "softsign": "soft_sign",
+            "sub": "subtract",
             "mul": "multiply",
             "div": "divide",
         }.get(name, name)
@@ -106,7 +108,7 @@ def _onnx_model(row: Row):
     from onnx import helper
 
     names = "Relu Elu Celu Selu Sigmoid Tanh Gelu Mish Softplus Softsign HardSwish LeakyRelu"
-    names += " Abs Sqrt Reciprocal Exp Log Round Add Mul Div PRelu"
+    names += " Abs Sqrt Reciprocal Exp Log Round Add Sub Mul Div PRelu"
     known = {name.lower(): name for name in names.split()} | {"maximum": "Max"}
     own = (row.activation or row.op).replace("_", "")
     if (

@@ -183,6 +183,10 @@ def _similar_work():
     for op, layout in itertools.product(("relu", "gelu"), ("transposed", "row-sliced")):
         yield from _both("other", op, _TOKENS, layout=layout)
     yield from _both("other", "prelu", (8, 61, 55, 57), (61,), axis=1, layout="channels-last")
+    for op in ("sub", "div"):
+        yield Row("other", op, (_TOKENS, (128, 1)))
+    yield Row("other", "leaky_relu", (_TOKENS,))
+    yield Row("other", "sigmoid", (_TOKENS,), True, "float64")
     yield from _both("other", "mul", (2001, 1), (1, 1999))
     for power in range(9):
         yield Row("sizes", "gelu", ((10**power,),))

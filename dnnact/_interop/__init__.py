@@ -58,9 +58,12 @@ def as_numpy(value: object) -> Array:
     return array.astype(np.float64) if numeric else array
 
 
-def is_recorded(value: object) -> bool:
-    """Whether autograd must see a call on it."""
-    library = libraries_by_type.get(type(value))
-    if library is None and type(value) not in _NEVER_RECORDED:
-        library = library_of(value)
-    return library is not None and library.is_recorded(value)
+def any_recorded(values: tuple[object, ...]) -> bool:
+    """Whether autograd must see a call on them."""
+    for value in values:
+        library = libraries_by_type.get(type(value))
+        if library is None and type(value) not in _NEVER_RECORDED:
+            library = library_of(value)
+        if library is not None and library.is_recorded(value):
+            return True
+    return False

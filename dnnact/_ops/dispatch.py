@@ -7,7 +7,7 @@ from numpy import ndarray
 
 from dnnact import _core, _extensions
 from dnnact._errors import describe
-from dnnact._interop import is_recorded
+from dnnact._interop import any_recorded
 from dnnact._types import Array, Pair
 
 _core_forward, _core_backward = _core.forward, _core.backward
@@ -20,12 +20,12 @@ def _refuse_out(function: str) -> ValueError:
 def forward(
     name: str, inputs: tuple[Array, ...], params: Sequence[Any], out: Any, backend: str | None
 ) -> Any:
-    for x in inputs:
-        if type(x) is not ndarray and is_recorded(x):
-            if out is not None:
-                raise _refuse_out(name.partition(":")[0])
-            return _extensions.autograd().record_forward(name, inputs, params, backend)
-    return _core_forward(name, inputs, params, out, backend)
+    # One library's arrays cannot be mixed with another's, so a NumPy array settles it.
+    if type(inputs[0]) is ndarray or not any_recorded(inputs):
+        return _core_forward(name, inputs, params, out, backend)
+    if out is not None:
+        raise _refuse_out(name.partition(":")[0])
+    return _extensions.autograd().record_forward(name, inputs, params, backend)
 
 
 def backward(
@@ -40,8 +40,7 @@ def backward(
     needs: Any = None,
     saved: _core.PlanHandle | None = None,
 ) -> Any:
-    # One library's arrays cannot be mixed with another's, so a NumPy gradient settles it.
-    if type(incoming) is ndarray or not (is_recorded(incoming) or any(map(is_recorded, inputs))):
+    if type(incoming) is ndarray or not any_recorded((incoming, *inputs)):
         return _core_backward(
             name, incoming, inputs, params, out, backend, accumulate, from_output, needs, saved
         )

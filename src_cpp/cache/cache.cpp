@@ -50,16 +50,19 @@ const Cache::Entries::iterator* Cache::find(const Key& key, uint64_t hash) const
   return nullptr;
 }
 
-Cache::PlanPtr Cache::peek(const Key& key, uint64_t hash) const {
+Cache::PlanPtr Cache::peek(const Key& key, uint64_t hash, Sighting& sighting) const {
   const std::lock_guard lock(locks().caches);
   const auto* found = find(key, hash);
-  return found != nullptr ? (*found)->plan : nullptr;
+  if (found == nullptr) return nullptr;
+  sighting = {*found, removals_};
+  return (*found)->plan;
 }
 
-std::string Cache::record(const PlanPtr& plan, uint64_t hash, Use use, bool built) {
+std::string Cache::record(const PlanPtr& plan, uint64_t hash, Use use, bool built,
+                          const Sighting& sighting) {
   Entries evicted;  // declared first, so that plans die after the lock is released
   const std::lock_guard lock(locks().caches);
-  const auto* found = find(plan->key, hash);
+  const auto* found = sighting.removals == removals_ ? &sighting.entry : find(plan->key, hash);
   if (found != nullptr) entries_.splice(entries_.begin(), entries_, *found);
   if (!built) {
     if (use == Use::kWarmUp) return {};
@@ -156,6 +159,7 @@ void Cache::evict_into(Entries& evicted) {
     index_.erase(it);
     evicted.splice(evicted.end(), entries_, last);
     ++counters_.evictions;
+    ++removals_;
   }
 }
 
@@ -176,6 +180,7 @@ void Cache::clear() {
   Entries dropped;
   const std::lock_guard lock(locks().caches);
   dropped.swap(entries_);
+  ++removals_;
   index_.clear();
   code_.clear();
   evicted_hashes_.clear();

@@ -54,11 +54,19 @@ class Cache {
   // For every cache of the process.
   static void set_byte_limit(size_t bytes);
 
+  using Entries = std::list<Entry>;
+  // What `peek` saw, so that `record` need not search again unless an entry has left since.
+  struct Sighting {
+    Entries::iterator entry;
+    uint64_t removals = UINT64_MAX;
+  };
+
   // Changes nothing, so that a call may still be refused.
-  PlanPtr peek(const Key& key, uint64_t hash) const;
+  PlanPtr peek(const Key& key, uint64_t hash, Sighting& sighting) const;
   // Counts an accepted call. `built` says that peek found nothing; the plan is then stored.
   // Returns the cause of a miss, or nothing.
-  std::string record(const PlanPtr& plan, uint64_t hash, Use use, bool built);
+  std::string record(const PlanPtr& plan, uint64_t hash, Use use, bool built,
+                     const Sighting& sighting);
 
   // After a stored plan has compiled another pass.
   void reweigh(const Plan& plan);
@@ -70,7 +78,6 @@ class Cache {
   std::vector<Entry> entries() const;  // most recently used first
 
  private:
-  using Entries = std::list<Entry>;
   struct Charge {
     int users = 0;
     size_t bytes = 0;
@@ -85,6 +92,7 @@ class Cache {
   std::unordered_multimap<uint64_t, Entries::iterator> index_;
   std::unordered_map<const Code*, Charge> code_;
   std::vector<uint64_t> evicted_hashes_;  // oldest first
+  uint64_t removals_ = 0;
   Counters counters_;
 };
 

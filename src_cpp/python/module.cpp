@@ -90,7 +90,7 @@ void bind_cache(py::module_& module) {
              return describe_plan(*handle.plan, handle.cache->hits_of(handle.plan->key));
            })
       .def("store", [](const PlanHandle& handle) {
-        handle.cache->record(handle.plan, handle.plan->key.hash(), Cache::Use::kWarmUp, true);
+        handle.cache->record(handle.plan, handle.plan->key.hash(), Cache::Use::kWarmUp, true, {});
       });
   module.attr("process_cache") = process_cache();
   module.attr("selection") = selection_variable();

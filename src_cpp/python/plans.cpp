@@ -47,7 +47,7 @@ py::handle selection_variable() {
 Lookup::Lookup(const Key& key, const PlanHandle* saved)
     : selected_(saved != nullptr ? saved->cache : selected_cache()), hash_(key.hash()) {
   is_saved_ = saved != nullptr && saved->plan->key == key;
-  plan_ = is_saved_ ? saved->plan : cache().peek(key, hash_);
+  plan_ = is_saved_ ? saved->plan : cache().peek(key, hash_, sighting_);
   built_ = plan_ == nullptr;
   if (built_) plan_ = build(key);
 }
@@ -58,7 +58,7 @@ void Lookup::compile(Pass pass) const {
 
 void Lookup::record(Cache::Use use) const {
   const std::string cause =
-      cache().record(plan_, hash_, is_saved_ ? Cache::Use::kSavedBackward : use, built_);
+      cache().record(plan_, hash_, is_saved_ ? Cache::Use::kSavedBackward : use, built_, sighting_);
   if (!cause.empty() && call(hook("logs_misses")).cast<bool>()) {
     call(hook("log_miss"), describe_plan(*plan_, 0), cause);
   }

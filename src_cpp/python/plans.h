@@ -33,6 +33,7 @@ class Lookup {
 
   std::shared_ptr<Cache> selected_;
   Cache::PlanPtr plan_;
+  Cache::Sighting sighting_;
   uint64_t hash_;
   bool built_ = false;
   bool is_saved_ = false;

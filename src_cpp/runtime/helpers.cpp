@@ -18,13 +18,17 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
-// A helper polls this long for the next call, since waking it takes about 50 microseconds.
-constexpr auto kHelperPolls = 1ms;
+// A helper polls this long for the next call, since a woken one comes about 80 microseconds late.
+constexpr auto kHelperPolls = 4ms;
+constexpr auto kBetweenMoves = 1ms;
 // A helper that takes longer to finish has probably lost its core, so the caller offers its own.
-constexpr auto kCallerPolls = 100us;
+constexpr auto kCallerPolls = 300us;
+// Most waits are shorter than this, and a system call would only lengthen them.
+constexpr auto kBeforeYielding = 20us;
 // The C library aborts if a new thread cannot allocate its thread-local variables.
 constexpr size_t kSpareBytes = size_t{16} << 20;
 
+// NOLINTNEXTLINE(performance-enum-size): a futex is an int
 enum State : int { kIdle, kAsleep, kInvited, kWorking, kAwaited, kDismissed };
 
 void relax() {
@@ -56,7 +60,8 @@ class alignas(64) Helper {
 
   // Takes the invitation back or, if it was accepted, waits for the end of the work.
   void release() {
-    if (change(kInvited, kIdle) || leaves(kWorking, kCallerPolls)) return;
+    if (change(kInvited, kIdle)) return move_off_this_core();
+    if (leaves(kWorking, kCallerPolls)) return;
     if (change(kWorking, kAwaited)) sleep_while(kAwaited);
   }
 
@@ -82,11 +87,27 @@ class alignas(64) Helper {
     }
   }
 
+  // A helper that never came may be queued behind its caller, where the scheduler would leave it
+  // for several ticks although another core is idle.
+  void move_off_this_core() {
+    const Clock::time_point now = Clock::now();
+    if (now < next_move_) return;
+    next_move_ = now + kBetweenMoves;
+    cpu_set_t allowed;
+    if (pthread_getaffinity_np(thread_, sizeof allowed, &allowed) != 0) return;
+    cpu_set_t others = allowed;
+    CPU_CLR(sched_getcpu(), &others);
+    if (pthread_setaffinity_np(thread_, sizeof others, &others) == 0)
+      pthread_setaffinity_np(thread_, sizeof allowed, &allowed);
+  }
+
   // Polls, and keeps offering the core to any thread that has real work.
   bool leaves(State state, Clock::duration patience) const {
     if (state_.load(std::memory_order_acquire) != state) return true;
-    for (const auto end = Clock::now() + patience; Clock::now() < end; sched_yield()) {
-      for (int i = 0; i < 128; ++i, relax()) {
+    const Clock::time_point start = Clock::now();
+    for (Clock::duration waited{}; waited < patience; waited = Clock::now() - start) {
+      if (waited > kBeforeYielding) sched_yield();
+      for (int i = 0; i < 64; ++i, relax()) {
         if (state_.load(std::memory_order_acquire) != state) return true;
       }
     }
@@ -106,6 +127,7 @@ class alignas(64) Helper {
   const Work* work_ = nullptr;
   const int index_;
   pthread_t thread_{};
+  Clock::time_point next_move_;
 };
 
 using Helpers = std::vector<std::unique_ptr<Helper>>;

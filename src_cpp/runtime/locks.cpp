@@ -5,26 +5,22 @@
 namespace dnnact {
 namespace {
 
-Locks all;
-
 void lock_all() {
-  all.compiler.lock();
-  all.shared_code.lock();
-  all.caches.lock();
-  all.pool.lock();
+  locks().compiler.lock();
+  locks().shared_code.lock();
+  locks().caches.lock();
+  locks().pool.lock();
 }
 
 void unlock_all() {
-  all.pool.unlock();
-  all.caches.unlock();
-  all.shared_code.unlock();
-  all.compiler.unlock();
+  locks().pool.unlock();
+  locks().caches.unlock();
+  locks().shared_code.unlock();
+  locks().compiler.unlock();
 }
 
 [[maybe_unused]] const int registered = pthread_atfork(lock_all, unlock_all, unlock_all);
 
 }  // namespace
-
-Locks& locks() { return all; }
 
 }  // namespace dnnact

@@ -13,6 +13,9 @@ struct Locks {
   std::mutex compiler;     // held while oneDNN creates a primitive, which takes oneDNN's own locks
 };
 
-Locks& locks();
+inline Locks& locks() {
+  static Locks all;
+  return all;
+}
 
 }  // namespace dnnact

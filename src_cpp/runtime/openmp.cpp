@@ -100,11 +100,11 @@ class Watch {
   int size_ = 0;  // of the team that was met
   clockid_t clock_{};
   std::chrono::nanoseconds strangers_ = std::chrono::nanoseconds::max();
-  Clock::time_point next_look_;
+  Clock::time_point next_look_{};
   bool running_ = false;
 };
 
-thread_local Watch watch;
+thread_local Watch watch;  // NOLINT(bugprone-throwing-static-initialization): all constants
 
 }  // namespace
 

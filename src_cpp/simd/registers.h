@@ -82,6 +82,10 @@ DNNACT_FN void store(void* to, Value value) {
 DNNACT_FN bool usually(bool condition) { return __builtin_expect(condition ? 1 : 0, 1) != 0; }
 DNNACT_FN bool rarely(bool condition) { return !usually(!condition); }
 
+// Whether prefetching pays in a loop that also writes, on data that the last-level cache holds. It
+// gains 5 to 20% on Zen 3, whose hardware stops at each 4 KiB page, and loses as much on Zen 4.
+constexpr bool kPrefetchesCached = kRegisterBytes != 64;
+
 template <int64_t kBytes>
 DNNACT_FN void prefetch(const char* from) {
   __builtin_prefetch(from);
@@ -164,13 +168,24 @@ DNNACT_FN void stream(void* to, Halves h) {
   _mm_stream_si128(static_cast<__m128i*>(to), (__m128i)h);
 }
 #else
+#if DNNACT_REGISTER_BYTES == 64
+// GCC would convert each half of the register on its own.
+DNNACT_FN Bits to_upper_halves(Halves h) { return (Bits)_mm512_cvtepu16_epi32((__m256i)h) << 16; }
+DNNACT_FN Halves upper_halves(Bits bits) {
+  return (Halves)_mm512_cvtepi32_epi16((__m512i)(bits >> 16));
+}
+DNNACT_FN void stream(void* to, Halves h) {
+  _mm256_stream_si256(static_cast<__m256i*>(to), (__m256i)h);
+}
+#else
 DNNACT_FN Bits to_upper_halves(Halves h) { return __builtin_convertvector(h, Bits) << 16; }
 DNNACT_FN Halves upper_halves(Bits bits) { return __builtin_convertvector(bits >> 16, Halves); }
+DNNACT_FN void stream(void* to, Halves h) { store(to, h); }
+#endif
 DNNACT_FN Halves to_bfloat16(Reg x) {
   const Bits bits = (Bits)x;
   return upper_halves(x == x ? bits + 0x7fff + ((bits >> 16) & 1) : ~Bits{});
 }
-DNNACT_FN void stream(void* to, Halves h) { store(to, h); }
 #endif
 
 DNNACT_FN Reg from_bfloat16(Halves h) { return (Reg)to_upper_halves(h); }

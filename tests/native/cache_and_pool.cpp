@@ -46,14 +46,15 @@ void call(Cache& cache, int64_t length, char mark) {
   Key key(kToy);
   key.add_parameter({7, 1});
   for (int i = 0; i < 3; ++i) key.add_input({dense_layout(DType::kFloat32, {length - 1}, {})});
-  Cache::PlanPtr plan = cache.peek(key, key.hash());
+  Cache::Sighting sighting;
+  Cache::PlanPtr plan = cache.peek(key, key.hash(), sighting);
   const bool built = plan == nullptr;
   if (built) plan = kToy.plan(key);
   const size_t bytes = length * 150'000;
   const pool::Buffer result(bytes);
   result.data()[0] = result.data()[bytes - 1] = mark;
   cache.record(plan, key.hash(), length % 2 == 0 ? Cache::Use::kForward : Cache::Use::kBackward,
-               built);
+               built, sighting);
   if (static_cast<const ToyPlan&>(*plan).length() != length || result.data()[0] != mark ||
       result.data()[bytes - 1] != mark)
     ++failures;

@@ -37,8 +37,10 @@ ElementwisePlan::ElementwisePlan(const Key& source, Problem&& problem)
       compute_(problem.compute()),
       reals_(checked_reals(formula_, problem.reals, compute_)),
       placement_(problem.placement),
-      first_as_given_(problem.reals[0]),
-      count_(element_count(placement_.domain)) {
+      count_(element_count(placement_.domain)),
+      first_as_given_(problem.reals[0]) {
+  for (int pass = 0; pass < kPassCount; ++pass)
+    is_long_[pass] = useful_threads(formula_, static_cast<Pass>(pass), compute_, count_) > 1;
   results = {placement_.result};
   for (const InputSpec& input : request.inputs) {
     const DType dtype = input.is_number ? placement_.result.dtype : input.dtype;
@@ -51,10 +53,6 @@ void ElementwisePlan::check(Pass pass) const {
     refuse(Fault::kValue, "from_output is ambiguous with a negative ", formula_.parameters[0].name,
            ", got ", first_as_given_, "; pass the input");
   }
-}
-
-bool ElementwisePlan::is_long(Pass pass) const {
-  return useful_threads(formula_, pass, compute_, count_) > 1;
 }
 
 // An element is written after it has been read, unless the input is read for other elements too.
@@ -76,18 +74,14 @@ void ElementwisePlan::run(const Arguments& arguments) const {
 
 void ElementwisePlan::run_job(const Arguments& arguments) const {
   const bool forward = arguments.pass == Pass::kForward;
-  int reads = arguments.pass == Pass::kBackward ? formulas::kReadsNothing : formulas::kReadsBoth;
   Bindings bindings;
   bindings[kIncoming] = {arguments.incoming};
   for (int i = 0; i < arguments.outputs.size(); ++i) {
-    if (arguments.outputs[i] == nullptr) continue;
-    reads |= formula_.reads[i];
     bindings[kOutX + i] = {arguments.outputs[i],
                            forward ? placement_.result_first_axis : placement_.first_axis[i]};
   }
   for (int i = 0; i < arguments.inputs.size(); ++i) {
-    if ((reads & (1 << i)) != 0)
-      bindings[kInX + i] = {arguments.inputs[i], placement_.first_axis[i]};
+    if (is_read(arguments, i)) bindings[kInX + i] = {arguments.inputs[i], placement_.first_axis[i]};
   }
 
   Job job(formula_, arguments.pass, compute_);

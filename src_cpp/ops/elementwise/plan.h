@@ -24,25 +24,34 @@ class ElementwisePlan : public Plan {
   ElementwisePlan(const Key& source, Problem&& problem);
 
   void check(Pass pass) const override;
-  bool is_long(Pass pass) const override;
+  bool is_long(Pass pass) const override { return is_long_[static_cast<int>(pass)]; }
   bool may_overwrite(Pass pass, int output, const View& input) const override;
-  void run(const Arguments& arguments) const final;
+  void run(const Arguments& arguments) const override;
   Extent extent(int /*result*/, int axis) const override { return placement_.extents[axis]; }
   std::map<std::string, Dims> facts() const override;
 
  protected:
   virtual void execute(const Job& job, cuda::Stream* stream) const = 0;
+  // Whether a wanted output depends on an input's values.
+  bool is_read(const Arguments& arguments, int input) const {
+    if (arguments.pass != Pass::kBackward) return true;
+    for (int i = 0; i < arguments.outputs.size(); ++i) {
+      if (arguments.outputs[i] != nullptr && (formula_.reads[i] & (1 << input)) != 0) return true;
+    }
+    return false;
+  }
 
   const FormulaInfo& formula_;
   const DType compute_;
   const Reals reals_;  // rounded to `compute_`
+  const Placement placement_;
+  const int64_t count_;
 
  private:
   void run_job(const Arguments& arguments) const;
 
-  const Placement placement_;
   const double first_as_given_;
-  const int64_t count_;
+  bool is_long_[kPassCount];
 };
 
 // One for each backend's folder.

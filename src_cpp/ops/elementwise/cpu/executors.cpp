@@ -12,7 +12,7 @@ namespace {
 // Calls run(first, last) on each member for the tasks that it takes.
 template <class Run>
 void take_tasks(const Schedule& schedule, Team::Member& member, const Run& run) {
-  const FloatMode mode(flushes(schedule.job));
+  const FloatMode mode(flushes(*schedule.job.formula, schedule.job.reals));
   while (const std::optional<Team::Tasks> tasks = member.take()) run(tasks->first, tasks->last);
   if ((schedule.access[kOutX].streaming_unit | schedule.access[kOutY].streaming_unit) != 0)
     finish_streaming();
@@ -22,7 +22,9 @@ void take_tasks(const Schedule& schedule, Team::Member& member, const Run& run) 
 class Workspace {
  public:
   Workspace(const Schedule& schedule, const FlatKernel& kernel)
-      : schedule_(schedule), kernel_(kernel), tile_(blank_tile(schedule.job)) {
+      : schedule_(schedule),
+        kernel_(kernel),
+        tile_(blank_tile(schedule.job.compute, schedule.job.reals)) {
     char* next = reserve(schedule);
     const auto take = [&next](int64_t bytes) { return std::exchange(next, next + bytes); };
     spare_ = take(schedule.buffer_bytes);
@@ -112,7 +114,7 @@ void run_direct(const Schedule& schedule, const FlatKernel& kernel, const Team& 
   const Job& job = schedule.job;
   const bool has_rows = schedule.tiling.axis > 0;
   team.share(schedule.tiling.count(), [&](Team::Member& member) {
-    Tile tile = blank_tile(job);
+    Tile tile = blank_tile(job.compute, job.reals);
     take_tasks(schedule, member, [&](int64_t first, int64_t last) {
       for (TileIterator at(schedule.tiling, first); first < last; ++first, at.advance()) {
         tile.count = has_rows ? job.axes[0].size : at.steps();

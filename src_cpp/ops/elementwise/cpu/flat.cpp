@@ -115,14 +115,9 @@ void run_kernel(Kernel kernel, int64_t block, const Tile& tile) {
   }
 }
 
-FlatKernel::FlatKernel(const Job& job, const TileEngine* engine)
-    : engine_(engine),
-      kernel_(kernels_for(job.compute).flat[job.formula->row][static_cast<int>(job.pass)]),
-      block_(kernels_for(job.compute).block) {}
-
 // An extreme parameter could magnify a subnormal, or be one.
-bool flushes(const Job& job) {
-  return job.formula->flushes && std::all_of(job.reals.begin(), job.reals.end(), [](double real) {
+bool flushes(const FormulaInfo& formula, const Reals& reals) {
+  return formula.flushes && std::all_of(reals.begin(), reals.end(), [](double real) {
            return real == 0 || (std::abs(real) > 1e-20 && std::abs(real) < 1e20);
          });
 }

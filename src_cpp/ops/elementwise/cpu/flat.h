@@ -22,7 +22,12 @@ struct TileEngine {
 // Computes a job's flat tiles: with the engine, or else with the vector kernel.
 class FlatKernel {
  public:
-  FlatKernel(const Job& job, const TileEngine* engine);
+  FlatKernel(const FormulaInfo& formula, Pass pass, DType compute, const TileEngine* engine)
+      : engine_(engine) {
+    const KernelSet& set = kernels_for(compute);
+    kernel_ = set.flat[formula.row][static_cast<int>(pass)];
+    block_ = set.block;
+  }
 
   void operator()(const Tile& tile) const {
     engine_ != nullptr ? engine_->run(tile) : run_kernel(kernel_, block_, tile);
@@ -34,8 +39,8 @@ class FlatKernel {
   int64_t block_;
 };
 
-// Whether subnormals are flushed while the job runs.
-bool flushes(const Job& job);
+// Whether subnormals are flushed while a formula runs.
+bool flushes(const FormulaInfo& formula, const Reals& reals);
 
 // Whether kernels of this compute type take `dtype` as it is.
 constexpr bool kernels_take(DType compute, DType dtype) {
@@ -55,10 +60,10 @@ inline Port unused_port(DType compute) {
   return {zeros, 0, compute, Store::kSkip};
 }
 
-// With the job's parameters, and every port unused.
-inline Tile blank_tile(const Job& job) {
-  const Port unused = unused_port(job.compute);
-  return {{unused, unused, unused, unused, unused}, 0, {job.reals[0], job.reals[1]}};
+// With every port unused.
+inline Tile blank_tile(DType compute, const Reals& reals) {
+  const Port unused = unused_port(compute);
+  return {{unused, unused, unused, unused, unused}, 0, {reals[0], reals[1]}};
 }
 
 inline Port advanced(Port port, int64_t elements) {

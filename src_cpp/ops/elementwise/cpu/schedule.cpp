@@ -120,7 +120,12 @@ int64_t cut_for_row_kernel(Schedule& schedule) {
     return job.is_summed(slot) && !is_per_row(kernel->form, job.pass, slot);
   };
   const bool buffered = fills_buffer(kOutX) || fills_buffer(kOutY);
-  cut_buffered(schedule, buffered ? kBufferedTile : kLongestRow, kernel->last_axis);
+  const bool is_plain = job.pass == Pass::kForward && job.axes[0].size <= kLongestRow;
+  cut_buffered(schedule,
+               buffered   ? kBufferedTile
+               : is_plain ? kShortestShared
+                          : kLongestRow,
+               kernel->last_axis);
   const Tiling& tiling = schedule.tiling;
   if (tiling.size() < std::min(kSmallestTile, job.count()) ||
       tiling.step_size * tiling.last_steps < kernels_for(job.compute).lanes)
@@ -265,14 +270,6 @@ Schedule choose_schedule(const Job& job, int threads, const TileEngine* engine) 
   for (const int slot : {kOutX, kOutY})
     schedule.reduction.terms[slot - kOutX] = choose_terms(schedule, slot);
   return schedule;
-}
-
-bool is_one_run(const Job& job) {
-  for (int slot = 0; slot < kSlotCount; ++slot) {
-    if (job.operands[slot].present() && !usable_in_place(job, slot, job.axes[0].strides[slot]))
-      return false;
-  }
-  return job.axes.size() == 1;
 }
 
 }  // namespace dnnact::elementwise

@@ -92,15 +92,12 @@ struct Schedule {
 // `engine` may be null. It takes only flat tiles.
 Schedule choose_schedule(const Job& job, int threads, const TileEngine* engine);
 
-// Whether the job is one flat run in place, which on one thread needs no schedule.
-bool is_one_run(const Job& job);
-
 // How many threads so many elements could keep busy for long enough to be worth waking.
 inline int64_t useful_threads(const FormulaInfo& formula, Pass pass, DType compute, int64_t count) {
   // Of an operation that takes about as long as a copy.
   constexpr int64_t kBytesPerThread = int64_t{160} << 10;
   const int64_t cost = formula.is_cheap || pass == Pass::kFromOutput ? 1 : 4;
-  return count / (kBytesPerThread / size_of(compute) / cost);
+  return count / (kBytesPerThread / 32) * size_of(compute) * cost / 32;  // cannot overflow
 }
 
 }  // namespace dnnact::elementwise

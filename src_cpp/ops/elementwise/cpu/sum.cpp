@@ -91,7 +91,7 @@ char* Sum::carry(int64_t total) {
 }
 
 void Sum::apply_kernel(char* sums) const {
-  Tile tile = blank_tile(job_);
+  Tile tile = blank_tile(job_.compute, job_.reals);
   tile.count = folded_;
   tile.ports[kIncoming] = tile.ports[slot_] = dense_port(sums, job_.compute);
   run_kernel(kernels_.flat[job_.formula->row][static_cast<int>(job_.pass)], kernels_.block, tile);

@@ -64,8 +64,12 @@ struct LeakyRelu : Formula<V> {
   static constexpr bool kCheap = true;
   static constexpr bool kFromOutput = true;
   Lane<V> slope = this->first;
+  // A zero slope takes -inf to its limit, 0. For any other this overflows, and so bounds nothing.
+  Lane<V> lowest = Lane<V>(-kLargest<V>) * (slope == 0 ? 1 : 2);
   DNNACT_FN bool output_is_ambiguous() const { return slope < 0; }
-  DNNACT_FN V forward(V x) const { return where(is_positive(x), x, times_parameter(x, slope)); }
+  DNNACT_FN V forward(V x) const {
+    return where(is_positive(x), x, at_least(x, V(lowest)) * V(slope));
+  }
   DNNACT_FN V backward(V dy, V x) const { return where(is_positive(x), dy, dy * V(slope)); }
   DNNACT_FN V from_output(V dy, V y) const { return backward(dy, y); }
   template <class R>

@@ -1,11 +1,9 @@
-#include "ops/elementwise/plan.h"
-
 #include <tuple>
 
 #include "base/errors.h"
 #include "cache/shared_code.h"
 #include "onednn/engine.h"
-#include "ops/elementwise/cpu/loop.h"
+#include "ops/elementwise/cpu/plan.h"
 #include "ops/elementwise/onednn/primitives.h"
 
 namespace dnnact::elementwise {
@@ -39,9 +37,9 @@ class SharedPrimitives : public Code {
   mutable std::atomic<const Primitives*> ready_[kPassCount] = {};
 };
 
-class OneDnnPlan : public ElementwisePlan {
+class OneDnnPlan : public CpuPlan {
  public:
-  OneDnnPlan(const Key& source, Problem&& problem) : ElementwisePlan(source, std::move(problem)) {
+  OneDnnPlan(const Key& source, Problem&& problem) : CpuPlan(source, std::move(problem)) {
     if (compute_ == DType::kFloat64) refuse(Fault::kUnsupported, kNoFloat64);
     if (find_recipe(formula_, reals_, Pass::kForward).family == Recipe::Family::kNone) {
       const bool seeded = formula_.pairing == Pairing::kRandom;
@@ -61,9 +59,7 @@ class OneDnnPlan : public ElementwisePlan {
   }
 
  private:
-  void execute(const Job& job, cuda::Stream* /*stream*/) const override {
-    run_loop(job, primitives_->find(job.pass));
-  }
+  const TileEngine* engine(Pass pass) const override { return primitives_->find(pass); }
 
   const SharedPrimitives* primitives_;
 };

@@ -28,9 +28,8 @@ struct Port {
   int16_t step;  // bytes per element; 0 reads one block again and again
   DType dtype;
   Store store;
-  // Where to prefetch, in bytes. The hardware stops at each 4 KiB page, so this gains 5 to 20%.
-  int32_t ahead = kUsualAhead;
-  int64_t row_stride = 0;  // bytes from one row to the next
+  int32_t ahead = kUsualAhead;  // where to prefetch, in bytes
+  int64_t row_stride = 0;       // bytes from one row to the next
 };
 
 struct Tile {

@@ -13,9 +13,9 @@ static_assert(Vec::kCount <= kLongestBlock && sizeof(Vec) <= kBlockBytes);
 
 // The dtype is a well-predicted branch per block rather than a template argument, which keeps the
 // build small and lets one call mix dtypes.
-DNNACT_FN Vec read(const Port& port, int64_t index) {
+DNNACT_FN Vec read(const Port& port, int64_t index, bool from_memory) {
   const char* from = port.data + index * port.step;
-  prefetch<sizeof(Vec)>(from + port.ahead);
+  if (kPrefetchesCached || from_memory) prefetch<sizeof(Vec)>(from + port.ahead);
   return with_storage(port.dtype, [&](auto source) DNNACT_INLINE { return source.read(from); });
 }
 
@@ -47,10 +47,11 @@ DNNACT_FN void loop(const Tile& tile, Real first) {
   // Only a float32 that is passed on untouched can hide a NaN's whole payload in its lower half.
   const Port& passed_on = kPass == Pass::kForward ? x : incoming;
   const bool may_signal = passed_on.dtype == DType::kFloat32;
+  const bool streams = !F::kCheap && out_x.store == Store::kStream;
   for (int64_t i = 0; i < count; i += Vec::kCount) {
     const formulas::Gradients<Vec> result =
-        formulas::evaluate<kPass>(formula, kReadsIncoming ? read(incoming, i) : Vec(0), read(x, i),
-                                  kTwoInputs ? read(y, i) : Vec(0));
+        formulas::evaluate<kPass>(formula, kReadsIncoming ? read(incoming, i, streams) : Vec(0),
+                                  read(x, i, streams), kTwoInputs ? read(y, i, streams) : Vec(0));
     write(out_x, i, result.x, may_signal);
     if constexpr (kTwoOutputs) write(out_y, i, result.y, may_signal);
   }

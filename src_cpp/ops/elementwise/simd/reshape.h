@@ -31,7 +31,7 @@ void expand(const char* from, char* to, int64_t outer, int64_t copies, int64_t i
 }
 
 // Pairwise sums over memory of one dtype, a register or a Vec at a time.
-template <class Source>
+template <class Source, bool kPrefetch = true>
 struct Terms {
   static constexpr int64_t kBytes = Source::kBytes;
   static constexpr int64_t kItemBytes = Source::kItemBytes;
@@ -41,7 +41,7 @@ struct Terms {
     if constexpr (sizeof(Value) == sizeof(Reg)) {
       return Source::template read<Single>(from).r[0];
     } else {
-      prefetch<kRegisters * kBytes>(from + kUsualAhead);
+      if constexpr (kPrefetch) prefetch<kRegisters * kBytes>(from + kUsualAhead);
       return Source::read(from);
     }
   }
@@ -193,7 +193,7 @@ void add_rows_as(const char* from, int64_t stride, char* to, int64_t rows, int64
 
 void add_rows(const Port& from, char* to, int64_t rows, int64_t count) {
   with_storage(from.dtype, [&](auto source) {
-    add_rows_as<Terms<decltype(source)>>(from.data, from.row_stride, to, rows, count);
+    add_rows_as<Terms<decltype(source), false>>(from.data, from.row_stride, to, rows, count);
   });
 }
 

@@ -62,13 +62,18 @@ class Rows {
   // Without a sum, whose order must not depend on an address, the stores can be aligned.
   DNNACT_FN void run_aligned_row() const {
     const Real constant = read_constant();
-    const formulas::Gradients<Single> first = compute<Single, Narrow, false>(0, constant);
-    const formulas::Gradients<Single> last = compute<Single, Narrow, true>(last_, constant);
+    // Each end overlaps its neighbour, so in place it is computed first and stored last.
     int64_t at = -reinterpret_cast<intptr_t>(out_x_.data) / Source::kItemBytes & (kLanes - 1);
-    for (; at + Vec::kCount - kLanes <= last_; at += Vec::kCount)
+    if (at != 0) {
+      const formulas::Gradients<Single> first = compute<Single, Narrow, false>(0, constant);
+      write(at, compute<Single, Narrow, false>(at, constant));
+      write(0, first);
+      at += kLanes;
+    }
+    for (; at + Vec::kCount <= last_; at += Vec::kCount)
       write(at, compute<Vec, Wide, true>(at, constant));
+    const formulas::Gradients<Single> last = compute<Single, Narrow, true>(last_, constant);
     for (; at < last_; at += kLanes) write(at, compute<Single, Narrow, false>(at, constant));
-    write(0, first);
     write(last_, last);
   }
 
@@ -118,7 +123,8 @@ class Rows {
   template <class V, bool kPrefetch>
   static DNNACT_FN V read(const Port& port, int64_t at) {
     const char* from = port.data + at * Source::kItemBytes;
-    if constexpr (kPrefetch) prefetch<V::kCount * Source::kItemBytes>(from + kUsualAhead);
+    if constexpr (kPrefetch && kPrefetchesCached)
+      prefetch<V::kCount * Source::kItemBytes>(from + kUsualAhead);
     return Source::template read<V>(from);
   }
 
