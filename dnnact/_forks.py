@@ -1,5 +1,8 @@
 """What keeps a forked child from waiting on a thread that only its parent has."""
 
+# Handlers run newest first, and ours must wait for an import before logging's takes the lock that
+# the import needs.
+import logging  # noqa: F401
 import os
 import threading
 
