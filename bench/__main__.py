@@ -15,11 +15,14 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from bench import report
+from bench import products, report
 from bench.contenders import CONTENDERS, PEERS
-from bench.rows import ROWS, SCOREBOARD
+from bench.rows import ROWS as ELEMENTWISE_ROWS
+from bench.rows import SCOREBOARD
 from bench.workers import Worker
 from dnnact import _core
+
+ROWS = [*ELEMENTWISE_ROWS, *products.ROWS]
 
 
 def _options() -> argparse.Namespace:
@@ -37,6 +40,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument(
         "--quick", action="store_true", help="one short round against eager PyTorch and a copy"
     )
+    parser.add_argument("--seconds", type=float, default=0.02, help="for one turn of one contender")
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument(
         "--output", type=Path, default=Path("build/bench/results"), help="gets .json, .md and .svg"
@@ -73,7 +77,7 @@ def main() -> None:
     ]
     if not rows:
         raise SystemExit("no row matches")
-    rounds, budget = (1, 0.05) if options.quick else (options.rounds, 0.02)
+    rounds, budget = (1, 0.05) if options.quick else (options.rounds, options.seconds)
     measured, order = [], random.Random(0)
     with ExitStack() as cleanup:
         workers = _start_workers(options, cleanup)

@@ -174,17 +174,19 @@ def callers():
 
 
 def small_calls():
-    """One cached relu on 64 floats."""
+    """One cached relu on 64 floats, and their product with a (64, 64) weight."""
     import torch
 
-    x = normal(64)
+    x, weight = normal(64), normal((64, 64))
     calls = {
         "dnnact, NumPy array": partial(dnnact.relu, x),
         "dnnact, torch tensor": partial(dnnact.relu, torch.from_numpy(x)),
         "numpy.maximum(x, 0)": partial(np.maximum, x, 0),
+        "dnnact.linear(x, w)": partial(dnnact.linear, x[None], weight),
+        "numpy.matmul(x, w.T)": partial(np.matmul, x[None], weight.T),
     }
     return table(
-        ["", "µs"], [[name, f"{t * 1e6:.2f}"] for name, t in taking_turns(calls, 9).items()]
+        ["", "µs"], [[name, f"{t * 1e6:.2f}"] for name, t in taking_turns(calls, 41, 0.01).items()]
     )
 
 

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 import dnnact
+from bench import products
 from bench.rows import Row
 
 
@@ -168,9 +169,10 @@ def _openvino(row: Row):
     return functools.partial(request.infer, built[1], share_inputs=True, share_outputs=True)
 
 
-# The module that each needs, and its maker.
+# The module that each needs, and its maker for elementwise rows.
 PEERS = {
     "torch": ("torch", _torch),
+    "torch packed": ("torch", None),
     "torch.compile": ("torch", functools.partial(_torch, compiled=True)),
     "jax": ("jax", _jax),
     "onnxruntime": ("onnxruntime", _onnxruntime),
@@ -183,4 +185,15 @@ VARIANTS = {
     "dnnact, no cache": ("dnnact", functools.partial(_dnnact, cache_size=0)),
     "dnnact, no pool": ("dnnact", functools.partial(_dnnact, pool_bytes=0)),
 }
-CONTENDERS = {"dnnact": ("dnnact", _dnnact), **VARIANTS, "copy": ("torch", _copy), **PEERS}
+CONTENDERS = {
+    "dnnact": ("dnnact", _dnnact),
+    **VARIANTS,
+    "copy": ("torch", _copy),
+    "peak": ("numpy", None),
+    **PEERS,
+}
+
+
+def make(name: str, row: Row | products.Linear):
+    maker = CONTENDERS[name][1] if isinstance(row, Row) else products.MAKERS.get(name)
+    return maker and maker(row)

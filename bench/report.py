@@ -47,7 +47,7 @@ def summary(results: dict) -> str:
     for group, rows in groups.items():
         kept, default = _ratios(rows), _ratios(rows, DEFAULT_ALLOCATOR)
         means = [f"{statistics.geometric_mean(r):.2f}" if r else "-" for r in (kept, default)]
-        target = TARGETS.get(group, 2.0 if "scoreboard" in group else "-")
+        target = (TARGETS | {"**scoreboard**": 2.0, "linear": 1.1}).get(group, "-")
         lines.append(
             [
                 group,
@@ -63,9 +63,28 @@ def summary(results: dict) -> str:
     )
 
 
+def products(results: dict) -> str:
+    """The other targets of the linear rows, if there are any."""
+    rows = [row for row in results["rows"] if row["group"] == "linear"]
+    lines = []
+    for name, label, target in (
+        ("torch", "Over eager PyTorch", 2),
+        ("peak", "Of the peak, from 128 rows", 0.8),
+    ):
+        ratios = [
+            _median(row, name) / _median(row, "dnnact") for row in rows if name in row["seconds"]
+        ]
+        if ratios:
+            mean = statistics.geometric_mean(ratios)
+            lines.append(
+                [label, str(len(ratios)), f"{mean:.2f}", f"{min(ratios):.2f}", str(target)]
+            )
+    return table(["linear", "Rows", "Mean", "Worst row", "Target"], lines) if lines else ""
+
+
 def every_row(results: dict) -> str:
     present = {name for row in results["rows"] for name in row["seconds"]}
-    others = [name for name in ("copy", *PEERS, *VARIANTS) if name in present]
+    others = [name for name in ("copy", "peak", *PEERS, *VARIANTS) if name in present]
     lines = []
     for row in results["rows"]:
         own, best = row["seconds"]["dnnact"], fastest_peer(row)
@@ -80,7 +99,14 @@ def every_row(results: dict) -> str:
 def markdown(results: dict) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
     conditions = f"`{results['command']}` on {results['machine']}, with {versions}."
-    return f"# Benchmark results\n\n{conditions}\n\n{summary(results)}\n\n{every_row(results)}\n"
+    parts = (
+        "# Benchmark results",
+        conditions,
+        summary(results),
+        products(results),
+        every_row(results),
+    )
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def chart(results: dict, path: Path) -> None:

@@ -28,7 +28,7 @@ CASES = {
 }
 
 
-def _turn(case: str, arrays: str):
+def _turn(case: str, arrays: str, op: str):
     """A function that takes one turn, and returns the seconds that count."""
     random = np.random.default_rng(0)
     x, weight = (random.standard_normal(s, np.float32) for s in ((128, 768), (768, 3072)))
@@ -37,7 +37,12 @@ def _turn(case: str, arrays: str):
         import torch
 
         tensor = torch.from_numpy(hidden.copy())
-    call = functools.partial(dnnact.gelu, torch.from_numpy(hidden) if arrays == "torch" else hidden)
+    convert = torch.from_numpy if arrays == "torch" else np.asarray
+    operands = {"gelu": [hidden], "linear": [x[:16], weight.T.copy()]}[op.removeprefix("packed ")]
+    operands = [*map(convert, operands)]
+    if op.startswith("packed"):
+        operands[1] = dnnact.pack(operands[1])
+    call = functools.partial(getattr(dnnact, op.removeprefix("packed ")), *operands)
 
     def timed(work):
         start = time.perf_counter()
@@ -64,8 +69,8 @@ def _busy_process():
         process.wait()
 
 
-def measure(case: str, arrays: str) -> float:
-    turn, default = _turn(case, arrays), dnnact.configure()["num_threads"]
+def measure(case: str, arrays: str, op: str) -> float:
+    turn, default = _turn(case, arrays, op), dnnact.configure()["num_threads"]
     times = {default: [], 1: []}
     with _busy_process() if "busy" in case else contextlib.nullcontext():
         turn()
@@ -79,13 +84,14 @@ def measure(case: str, arrays: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.threads", description=__doc__)
+    parser.add_argument("--op", default="gelu", choices=["gelu", "linear", "packed linear"])
     parser.add_argument("--only", nargs=2, metavar=("CASE", "ARRAYS"), help="one figure")
     options = parser.parse_args()
     if options.only:
-        print(f"{measure(*options.only):.2f}")
+        print(f"{measure(*options.only, options.op):.2f}")
         return
     print(f"| Case | At most | {' | '.join(_ARRAYS)} |\n| --- |{' --: |' * 4}")
-    command = [sys.executable, "-m", "bench.threads", "--only"]
+    command = [sys.executable, "-m", "bench.threads", "--op", options.op, "--only"]
     for case, most in CASES.items():
         cells = [
             "-"

@@ -5,8 +5,7 @@ import os
 import signal
 from unittest import mock
 
-from bench.contenders import CONTENDERS
-from bench.rows import Row
+from bench.contenders import make
 from bench.timing import seconds_per_call
 
 # glibc then keeps freed pages, so a peer pays no page faults for its results.
@@ -20,9 +19,9 @@ KEEP_PAGES = {
 def _serve(name: str, pipe) -> None:
     call = None
     while (request := pipe.recv()) is not None:
-        if isinstance(request, Row):
+        if not isinstance(request, float):
             call = None  # frees the last row's arrays first
-            call = CONTENDERS[name][1](request)
+            call = make(name, request)
             if call is not None:
                 call()
             pipe.send(call is not None)
@@ -52,7 +51,7 @@ class Worker:
         os.kill(self._process.pid, signal.SIGSTOP)
         return answer
 
-    def prepare(self, row: Row) -> bool:
+    def prepare(self, row) -> bool:
         """Whether it can run the row."""
         return self._ask(row)
 

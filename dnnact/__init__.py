@@ -1,4 +1,4 @@
-"""Fast, accurate activation and elementwise operations, with a primitive and memory cache."""
+"""Fast, accurate products and elementwise operations, with a primitive and memory cache."""
 
 import importlib as _importlib
 import pkgutil as _pkgutil
@@ -27,6 +27,7 @@ from dnnact._cache.records import CacheEntry as CacheEntry
 from dnnact._cache.records import CacheInfo as CacheInfo
 from dnnact._errors import UnsupportedError as UnsupportedError
 from dnnact._ops.activations import *
+from dnnact._ops.products import *
 from dnnact._ops.saved import backward as backward
 from dnnact._ops.saved import forward as forward
 from dnnact._ops.two_input import *

@@ -4,8 +4,8 @@ from typing import Any, TypeAlias, TypedDict, type_check_only
 
 from dnnact._types import Array
 
-# dtype or "number", shape, and the axes from slowest to fastest
-_Input: TypeAlias = tuple[str, tuple[int, ...], tuple[int, ...]]
+# dtype or "number", shape, and the axes from slowest to fastest or "packed"; None if it is absent
+_Input: TypeAlias = tuple[str, tuple[int, ...], Any] | None
 
 @type_check_only
 class Description(TypedDict):
@@ -26,6 +26,8 @@ class Traits(TypedDict):
     inputs: tuple[str, ...]
     parameters: dict[str, str]
     read_by_backward: tuple[bool, ...]
+    optional: tuple[bool, ...]
+    kept: int
     has_backward: bool
     has_from_output: bool
 
@@ -62,6 +64,10 @@ class PlanHandle:
     def describe(self) -> Description: ...
     def store(self) -> None: ...
 
+class Packed:
+    def describe(self) -> tuple[str, tuple[int, ...]]: ...
+    def unpack(self) -> Array: ...
+
 class PooledBuffer: ...
 
 process_cache: PlanCache
@@ -69,7 +75,13 @@ process_cache: PlanCache
 selection: ContextVar[tuple[PlanCache, Any] | None]
 
 def forward(
-    name: str, inputs: Sequence[Array], params: Sequence[Any], out: Any, backend: str | None, /
+    name: str,
+    inputs: Sequence[Array],
+    params: Sequence[Any],
+    out: Any,
+    backend: str | None,
+    keeps: bool = False,
+    /,
 ) -> Any: ...
 def backward(
     name: str,
@@ -82,6 +94,7 @@ def backward(
     from_output: bool = False,
     needs: Sequence[bool] | None = None,
     saved: PlanHandle | None = None,
+    kept: Sequence[Array] | None = None,
     /,
 ) -> Any: ...
 def plan(
@@ -93,6 +106,7 @@ def layouts_described(
 def plan_described(
     name: str, inputs: Sequence[Any], params: Sequence[Any], backend: str, device: int, /
 ) -> PlanHandle: ...
+def pack(weight: Array, /) -> Packed: ...
 def operations() -> dict[str, Traits]: ...
 def cuda_sources(name: str, dtype: str, /) -> list[str]: ...
 def axis_order(shape: Sequence[int], strides: Sequence[int], /) -> tuple[int, ...]: ...

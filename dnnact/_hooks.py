@@ -10,11 +10,19 @@ from dnnact import _extensions
 from dnnact._cache.records import CacheEntry
 from dnnact._errors import UnsupportedError, describe
 from dnnact._interop import as_numpy, libraries_by_type, library_of
+from dnnact._interop.packed import PackedWeight
 
 if TYPE_CHECKING:
     from dnnact._core import Description
 
-__all__ = ["UnsupportedError", "as_numpy", "describe", "libraries_by_type", "library_of"]
+__all__ = [
+    "PackedWeight",
+    "UnsupportedError",
+    "as_numpy",
+    "describe",
+    "libraries_by_type",
+    "library_of",
+]
 
 _logger = logging.getLogger("dnnact")
 

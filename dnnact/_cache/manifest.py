@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 _Key = tuple[str, list[Any], tuple[Any, ...], str, int]
 
 _FORMAT = "dnnact-manifest"
-_VERSION = 1
+# Version 2 adds absent inputs and packed weights.
+_VERSIONS = (1, 2)
 _MOST_BYTES = 8 * 2**20
 _INFINITIES = {"inf": math.inf, "-inf": -math.inf}  # JSON has no literal for them
 
@@ -34,8 +35,8 @@ def _encode(description: "Description") -> dict[str, Any]:
             for key, value in description["params"].items()
         },
         "inputs": [
-            {"dtype": dtype, "shape": shape, "order": order}
-            for dtype, shape, order in description["inputs"]
+            given and dict(zip(("dtype", "shape", "order"), given, strict=True))
+            for given in description["inputs"]
         ],
         "backend": description["requested"],
         "device": "cpu" if device < 0 else f"cuda:{device}",
@@ -45,8 +46,12 @@ def _encode(description: "Description") -> dict[str, Any]:
 def save_manifest(path: str | os.PathLike[str]) -> None:
     """Write the keys of the selected cache's entries to `path`, atomically."""
     # Oldest first, so that warming up restores the order of eviction.
-    lines = [json.dumps(_encode(entry)) for entry in reversed(selected_plans().entries())]
-    header = f'{{"format": "{_FORMAT}", "version": {_VERSION}, "entries": [\n'
+    entries = selected_plans().entries()[::-1]
+    lines = [json.dumps(_encode(entry)) for entry in entries]
+    # The lowest version that will do, so that older releases read as much as they can.
+    inputs = [given for entry in entries for given in entry["inputs"]]
+    version = 2 if any(given is None or given[2] == "packed" for given in inputs) else 1
+    header = f'{{"format": "{_FORMAT}", "version": {version}, "entries": [\n'
     data = (header + ",\n".join(lines) + "\n]}\n").encode()
     if len(data) > _MOST_BYTES:
         raise ValueError(f"save_manifest: {len(lines)} entries exceed the limit of 8 MiB")
@@ -75,8 +80,8 @@ def _read_entries(path: Path) -> list[object]:
     if not isinstance(document, dict) or document.get("format") != _FORMAT:
         raise ValueError("the file is not a dnnact manifest")
     version = _field(document, "version", int)
-    if version != _VERSION:
-        age = "newer than this release; upgrade dnnact" if version > _VERSION else "unknown"
+    if version not in _VERSIONS:
+        age = "newer than this release; upgrade dnnact" if version > _VERSIONS[-1] else "unknown"
         raise ValueError(f"format version {describe(version)} is {age}")
     entries: list[object] = _field(document, "entries", list)
     return entries
@@ -89,6 +94,14 @@ def _device(text: str) -> int:
     return -1 if text == "cpu" else int(ordinal)
 
 
+def _input(item: object) -> tuple[str, list[object], object] | None:
+    if item is None:
+        return None
+    dtype, shape = ascii(_field(item, "dtype", str))[1:-1], _field(item, "shape", list)
+    is_packed = isinstance(item, dict) and item.get("order") == "packed"
+    return dtype, shape, "packed" if is_packed else _field(item, "order", list)
+
+
 def _checked(entry: object) -> _Key:
     name, given = _field(entry, "op", str), _field(entry, "params", dict)
     if name not in TRAITS:
@@ -99,14 +112,7 @@ def _checked(entry: object) -> _Key:
     params = tuple(
         _INFINITIES.get(v, v) if isinstance(v, str) else v for v in map(given.get, expected)
     )
-    inputs = [
-        (
-            ascii(_field(item, "dtype", str))[1:-1],
-            _field(item, "shape", list),
-            _field(item, "order", list),
-        )
-        for item in _field(entry, "inputs", list)
-    ]
+    inputs = [*map(_input, _field(entry, "inputs", list))]
     backend, device = _field(entry, "backend", str), _device(_field(entry, "device", str))
     _core.layouts_described(name, inputs, params, backend, device)
     return name, inputs, params, backend, device

@@ -41,11 +41,14 @@ class CacheEntry(NamedTuple):
         params = ({"activation": activation} if activation else {}) | description["params"]
         if "seed" in params:  # every seed shares one entry
             params["seeded"] = params.pop("seed") is not None
+        inputs = [given for given in description["inputs"] if given is not None]
+        if any(order == "packed" for _, _, order in inputs):
+            params["packed"] = True
         return cls(
             op,
             params,
             description["dtype"],
-            tuple(shape for _, shape, _ in description["inputs"]),
+            tuple(shape for _, shape, _ in inputs),
             description["backend"],
             description["implementation"],
             description["reason"],

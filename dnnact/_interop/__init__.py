@@ -8,6 +8,7 @@ import numpy as np
 from dnnact._interop.cupy import Cupy
 from dnnact._interop.jax import Jax
 from dnnact._interop.library import Library, Unknown
+from dnnact._interop.packed import PackedWeight
 from dnnact._interop.torch import Torch
 from dnnact._types import Array
 
@@ -15,7 +16,7 @@ _KNOWN = {"torch": Torch, "jax": Jax, "cupy": Cupy}
 _by_name: dict[str, Library] = {}
 libraries_by_type: dict[type, Library] = {}
 _MOST_TYPES = 256
-_NEVER_RECORDED = {np.ndarray, float, int, type(None)}
+_NEVER_RECORDED = {np.ndarray, float, int, type(None), PackedWeight}
 
 
 def library_of(value: object) -> Library | None:
@@ -40,6 +41,8 @@ def library_of(value: object) -> Library | None:
 
 def as_numpy(value: object) -> Array:
     """Anything that is not another library's array, as NumPy's."""
+    if isinstance(value, PackedWeight):
+        raise TypeError("a PackedWeight can only be a product's weight; pass its .unpack()")
     masked = sys.modules.get("numpy.ma")
     items = value if isinstance(value, list | tuple) else [value]
     if masked is not None and any(isinstance(item, masked.MaskedArray) for item in items):

@@ -8,7 +8,7 @@ from numpy import ndarray
 from dnnact import _core, _extensions
 from dnnact._errors import describe
 from dnnact._interop import any_recorded
-from dnnact._types import Array, Pair
+from dnnact._types import Array, Four, Pair
 
 _core_forward, _core_backward = _core.forward, _core.backward
 
@@ -39,10 +39,21 @@ def backward(
     from_output: bool = False,
     needs: Any = None,
     saved: _core.PlanHandle | None = None,
+    kept: tuple[Array, ...] | None = None,
 ) -> Any:
     if type(incoming) is ndarray or not any_recorded((incoming, *inputs)):
         return _core_backward(
-            name, incoming, inputs, params, out, backend, accumulate, from_output, needs, saved
+            name,
+            incoming,
+            inputs,
+            params,
+            out,
+            backend,
+            accumulate,
+            from_output,
+            needs,
+            saved,
+            kept,
         )
     function = name.partition(":")[0] + "_backward"
     if out is not None:
@@ -59,3 +70,4 @@ def backward(
 
 
 backward_of_pair: Callable[..., Pair] = backward
+backward_of_four: Callable[..., Four] = backward

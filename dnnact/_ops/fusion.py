@@ -18,9 +18,13 @@ _FUSABLE = {name: _defaults(name) for name in {n.partition(":")[2] for n in TRAI
 
 
 def fuse(
-    fusion: str, activation: Op, params: Mapping[str, Any], suffix: str = ""
+    fusion: str, activation: Op | None, params: Mapping[str, Any], suffix: str = ""
 ) -> tuple[str, tuple[Any, ...]]:
     """The core's name for a fused operation, and the activation's parameters in order."""
+    if activation is None and fusion in TRAITS:
+        if params:
+            raise TypeError(f"{fusion}{suffix}: without an activation there is no {min(params)!r}")
+        return fusion, ()
     known = isinstance(activation, str) and activation in _FUSABLE
     name = str(activation) if known else name_of(activation, fusion + suffix, "activation")
     if name not in _FUSABLE:

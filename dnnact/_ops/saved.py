@@ -9,7 +9,8 @@ import numpy as np
 
 from dnnact import _core
 from dnnact._errors import describe
-from dnnact._interop import as_numpy, library_of
+from dnnact._interop import any_recorded, as_numpy, library_of
+from dnnact._interop.packed import PackedWeight
 from dnnact._ops import dispatch
 from dnnact._ops.binding import Call, bind
 from dnnact._ops.traits import TRAITS, WITH_BACKWARD, name_of
@@ -20,6 +21,7 @@ class _Record(NamedTuple):
     result: "weakref.ref[Any]"
     call: Call
     plan: _core.PlanHandle
+    kept: tuple[Array, ...] | None  # the core's further results
 
 
 class _Release(threading.local):
@@ -50,7 +52,7 @@ def _held(value: Array, result: Array, copy: bool) -> Callable[[], Array]:
     library = library_of(value)
     if library is not None:
         return library.hold(library.copy(value) if copy else value, result)
-    if value is not None and type(value) not in (int, float):
+    if value is not None and type(value) not in (int, float, PackedWeight):
         # As a plain array, since an attribute of a subclass may refer to the result.
         value = np.asarray(as_numpy(value))
         value = value.copy(order="K") if copy else value
@@ -73,7 +75,12 @@ def forward(op: Op, *inputs: Any, copy: bool = False, **params: Any) -> Array:
         raise TypeError("forward: out is not allowed, since the record belongs to a new array")
     call = bind(name, inputs, params)
     backend = params.get("backend")
-    result = dispatch.forward(*call, None, backend)
+    kept = None
+    if TRAITS[call.name]["kept"] and not any_recorded(call.inputs):
+        found = _core.forward(*call, None, backend, True)
+        result, kept = found[0], found[1:]
+    else:
+        result = dispatch.forward(*call, None, backend)
     plan = _core.plan(*call, backend)
     reads = TRAITS[call.name]["read_by_backward"]
     held = tuple(
@@ -82,7 +89,7 @@ def forward(op: Op, *inputs: Any, copy: bool = False, **params: Any) -> Array:
     identity = id(result)
     forget = _forget
     watch = weakref.ref(result, lambda _: forget(identity))
-    _records[identity] = _Record(watch, Call(call.name, held, call.params), plan)
+    _records[identity] = _Record(watch, Call(call.name, held, call.params), plan, kept)
     return result
 
 
@@ -96,7 +103,7 @@ def backward(
     needs: Needs | None = None,
     from_output: bool = False,
 ) -> Any:
-    """The gradient, or pair of gradients, of the `forward` call that returned `y`."""
+    """The gradient, or tuple of gradients, of the `forward` call that returned `y`."""
     record = _records.get(id(y))
     if record is None or record.result() is not y:
         raise LookupError(
@@ -114,5 +121,15 @@ def backward(
     if from_output and TRAITS[name]["has_from_output"]:
         inputs = (y,)
     return dispatch.backward(
-        name, dy, inputs, params, out, backend, accumulate, from_output, needs, record.plan
+        name,
+        dy,
+        inputs,
+        params,
+        out,
+        backend,
+        accumulate,
+        from_output,
+        needs,
+        record.plan,
+        record.kept,
     )

@@ -13,7 +13,7 @@ WITH_BACKWARD = {name.partition(":")[0] for name in TRAITS if TRAITS[name]["has_
 _FUNCTION_NAMES = {*PUBLIC_NAMES, *(f"{name}_backward" for name in WITH_BACKWARD)}
 
 
-def name_of(op: Op, caller: str, argument: str = "op") -> str:
+def name_of(op: Op | None, caller: str, argument: str = "op") -> str:
     """The public name of an operation, given as that name or as its function."""
     ours = callable(op) and str(getattr(op, "__module__", "")).partition(".")[0] == "dnnact"
     name = getattr(op, "__name__", None) if ours else op

@@ -26,7 +26,7 @@ def precompile(
     `activation`: by default gelu after a bias, and silu as a gate.
     """
     name = _traits.name_of(op, "precompile").removesuffix("_backward")
-    if name in _traits.FUSIONS:
+    if name in _traits.FUSIONS and name not in _traits.TRAITS:
         usual = "gelu" if name == "bias_activation" else "silu"
         name += ":" + _traits.name_of(activation or usual, "precompile", "activation")
     elif activation is not None:

@@ -11,10 +11,12 @@ from torch import Tensor
 from dnnact import _core
 from dnnact._cache.cache import Cache, selected_plans
 from dnnact._errors import describe
+from dnnact._interop.packed import PackedWeight
 from dnnact._ops.traits import TRAITS
 from dnnact.torch import _composite, _layouts
-from dnnact.torch._operators import BACKWARD, FORWARD, LIBRARY, split
-from dnnact.torch._private import is_transformed
+from dnnact.torch._operators import BACKWARD, FORWARD, LIBRARY, options, split
+from dnnact.torch._packed import WithPackedWeight, as_tensor
+from dnnact.torch._private import is_observed, is_transformed
 
 # As in PyTorch, these keep their result, so their input may be changed afterwards. A parameter
 # could make the result ambiguous.
@@ -31,41 +33,51 @@ def _placeholder(
     return torch.empty_permuted(shape, list(order), dtype=dtype, device=like.device)
 
 
-def _leaves(tensors: Sequence[Tensor]) -> list[Tensor]:
+def _leaves(tensors: Sequence[Any]) -> list[Any]:
     """Fresh aliases make each derivative a partial one, even if one tensor depends on another."""
-    return [x.view_as(x) if x.requires_grad else x.clone().requires_grad_() for x in tensors]
+    return [
+        None if x is None else x.view_as(x) if x.requires_grad else x.clone().requires_grad_()
+        for x in tensors
+    ]
 
 
 def gradients(
     name: str,
     incoming: Tensor,
-    inputs: Sequence[Tensor],
+    inputs: Sequence[Any],
     params: Sequence[Any],
     backend: str | None,
     from_output: bool,
     needs: Sequence[bool],
     plans: _core.PlanCache,
+    kept: Tensor | None = None,
 ) -> list[Tensor | None]:
+    needs = [needed and x is not None for needed, x in zip(needs, inputs, strict=True)]
+    extra = [kept] if TRAITS[name]["kept"] else []
     if is_transformed():
         with torch.enable_grad():
             found = _composite.backward(name, incoming, _leaves(inputs), params, from_output)
         return [g if needed else None for g, needed in zip(found, needs, strict=True)]
     with Cache._around(plans):
         return _spread(
-            BACKWARD[name](incoming, *inputs, *params, backend, from_output, needs), needs
+            BACKWARD[name](incoming, *inputs, *params, backend, from_output, needs, *extra), needs
         )
 
 
-def _save(name: str, ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+def _save(name: str, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
     tensors, ctx.params = split(name, inputs)
-    ctx.backend, ctx.plans = inputs[-1], selected_plans()
+    ctx.backend, ctx.plans = options(name, inputs)[0], selected_plans()
     reads = TRAITS[name]["read_by_backward"]
-    kept = [x if read else None for x, read in zip(tensors, reads, strict=True)]
+    saved = [x if read else None for x, read in zip(tensors, reads, strict=True)]
     ctx.layouts = [
-        None if read else (x.shape, x.dtype, _layouts.axis_order(x))
+        None if read or x is None else (x.shape, x.dtype, _layouts.axis_order(x))
         for x, read in zip(tensors, reads, strict=True)
     ]
-    ctx.save_for_backward(*([output] if name in _SAVES_RESULT else kept))
+    kept = output[1:] if TRAITS[name]["kept"] else []
+    if kept:
+        ctx.mark_non_differentiable(*kept)
+        ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*([output] if name in _SAVES_RESULT else saved), *kept)
 
 
 def _spread(gradients: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor | None]:
@@ -73,22 +85,35 @@ def _spread(gradients: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor |
     return [next(remaining) if needed else None for needed in needs]
 
 
-def _derivative(name: str, ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
-    others = [None] * (len(ctx.params) + 1)
+def _derivative(name: str, ctx: Any, incoming: Any) -> tuple[Tensor | None, ...]:
+    count = len(ctx.layouts)
+    others = [None] * (len(ctx.needs_input_grad) - count)
     if name in _composite.DERIVATIVES:
         return _composite.DERIVATIVES[name](incoming, ctx.layouts[0][0]), *others
-    saved = zip(ctx.saved_tensors, ctx.layouts, strict=True)
-    inputs = [_placeholder(incoming, *layout) if x is None else x for x, layout in saved]
-    needs = list(ctx.needs_input_grad[: len(inputs)])
-    from_output = name in _SAVES_RESULT
+    incoming = incoming[0] if TRAITS[name]["kept"] else incoming
+    if incoming is None:
+        return (None,) * len(ctx.needs_input_grad)
+    saved = ctx.saved_tensors
+    pairs = zip(saved[:count], ctx.layouts, strict=True)
+    inputs = [x if layout is None else _placeholder(incoming, *layout) for x, layout in pairs]
+    needs, from_output = ctx.needs_input_grad[:count], name in _SAVES_RESULT
     return *gradients(
-        name, incoming, inputs, ctx.params, ctx.backend, from_output, needs, ctx.plans
+        name,
+        incoming,
+        inputs,
+        ctx.params,
+        ctx.backend,
+        from_output,
+        needs,
+        ctx.plans,
+        *saved[count:],
     ), *others
 
 
 def _save_backward(name: str, ctx: Any, inputs: Sequence[Any], output: object) -> None:
     tensors, ctx.params = split(name, inputs[1:])
-    *_, ctx.from_output, ctx.needs = inputs
+    ctx.from_output, ctx.needs = options(name, inputs[1:])[1:3]
+    ctx.count = len(inputs)
     ctx.save_for_backward(inputs[0], *tensors)
 
 
@@ -102,10 +127,10 @@ def _second_derivative(name: str, ctx: Any, cotangents: Sequence[Tensor]) -> tup
         second: Sequence[Tensor | None] = [None] * len(leaves)
         if live:
             outputs, weights = zip(*live, strict=True)
-            second = torch.autograd.grad(
+            second = _composite.gradients_of(
                 outputs, leaves, weights, create_graph=deeper, allow_unused=True
             )
-    return *second, *[None] * (len(ctx.params) + 3)
+    return *second, *[None] * (ctx.count - len(leaves))
 
 
 for _name in TRAITS:
@@ -124,22 +149,46 @@ for _name in BACKWARD:
     )
 
 
-def _as_tensors(name: str, values: Sequence[Any]) -> tuple[list[Tensor], Tensor]:
+def _as_tensors(name: str, values: Sequence[Any], suffix: str = "") -> tuple[list[Any], Tensor]:
     """Numbers become 0-d tensors of the compute type. Also returns the first real tensor."""
     tensors = [value for value in values if isinstance(value, Tensor)]
-    for value in values:
-        if not tensors or not (isinstance(value, Tensor) or type(value) in (int, float)):
-            raise TypeError(
-                f"{name.partition(':')[0]}: expected torch tensors, got {describe(value)}"
-            )
+    optional = (*TRAITS[name]["optional"], False)
+    for i, value in enumerate(values):
+        fits = (
+            isinstance(value, Tensor)
+            or type(value) in (int, float)
+            or (value is None and optional[i])
+        )
+        if not tensors or not fits:
+            function = name.partition(":")[0] + suffix
+            raise TypeError(f"{function}: expected torch tensors, got {describe(value)}")
     prototype = tensors[0]
     dtype = torch.float32 if prototype.dtype in _HALVES else prototype.dtype
     return [
-        v
-        if isinstance(v, Tensor)
-        else prototype.new_full((), float(v), dtype=torch.float64).to(dtype)
+        prototype.new_full((), float(v), dtype=torch.float64).to(dtype)
+        if type(v) in (int, float)
+        else v
         for v in values
     ], prototype
+
+
+def _call_operator(
+    name: str, tensors: Sequence[Any], params: Sequence[Any], backend: str | None
+) -> Any:
+    arguments = *tensors, *_for_schema(name, params), backend
+    if not TRAITS[name]["kept"]:
+        return FORWARD[name](*arguments)
+    needed = any(x is not None and x.requires_grad for x in tensors)
+    return FORWARD[name](*arguments, needed and torch.is_grad_enabled())[0]
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _record_packed(
+    name: str, inputs: Sequence[Any], params: Sequence[Any], backend: str | None
+) -> Any:
+    if is_transformed() or any(isinstance(x, Tensor) and is_observed(x) for x in inputs):
+        return record_forward(name, [*map(as_tensor, inputs)], params, backend)
+    return WithPackedWeight.apply((name, params, backend), *inputs)  # type: ignore[no-untyped-call]
 
 
 def _for_schema(name: str, params: Sequence[Any]) -> tuple[Any, ...]:
@@ -157,22 +206,26 @@ def _for_schema(name: str, params: Sequence[Any]) -> tuple[Any, ...]:
 def record_forward(
     name: str, inputs: Sequence[Any], params: Sequence[Any], backend: str | None
 ) -> Tensor:
+    result: Tensor
+    if any(isinstance(x, PackedWeight) for x in inputs):
+        result = _record_packed(name, inputs, params, backend)
+        return result
     tensors, prototype = _as_tensors(name, inputs)
     if is_transformed():
         if not torch.compiler.is_compiling():
             _layouts.layouts_of(name, tensors, params)
         result = _composite.forward(name, tensors, _for_schema(name, params))
     elif torch.compiler.is_compiling():
-        result = FORWARD[name](*tensors, *_for_schema(name, params), backend)
+        result = _call_operator(name, tensors, params, backend)
     else:
         try:
-            result = FORWARD[name](*tensors, *_for_schema(name, params), backend)
+            result = _call_operator(name, tensors, params, backend)
         except RuntimeError:
             # The core explains a bad argument better than the dispatcher.
             if type(prototype) is Tensor and not prototype.is_meta:
                 _core.forward(name, tuple(inputs), tuple(params), None, backend)
             raise
-    return result if all(isinstance(x, Tensor) for x in inputs) else result.to(prototype.dtype)
+    return result.to(prototype.dtype) if any(type(x) in (int, float) for x in inputs) else result
 
 
 def record_backward(
@@ -189,12 +242,13 @@ def record_backward(
         described = saved.describe()
         backend = backend or described["requested"]
         inputs = [
-            _placeholder(incoming, shape, getattr(torch, dtype, incoming.dtype), order)
-            if x is None
+            _placeholder(incoming, given[1], getattr(torch, given[0], incoming.dtype), given[2])
+            if x is None and given is not None
             else x
-            for x, (dtype, shape, order) in zip(inputs, described["inputs"], strict=True)
+            for x, given in zip(inputs, described["inputs"], strict=True)
         ]
-    (*tensors, incoming), prototype = _as_tensors(name + "_backward", [*inputs, incoming])
+    inputs = [*map(as_tensor, inputs)]
+    (*tensors, incoming), prototype = _as_tensors(name, [*inputs, incoming], "_backward")
     wanted = [True] if needs is None else [bool(needed) for needed in needs]
     plans = selected_plans() if saved is None else saved.cache
     found = gradients(

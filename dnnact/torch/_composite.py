@@ -1,5 +1,6 @@
 """The operations in terms of PyTorch's own, for second derivatives and function transforms."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -57,25 +58,50 @@ _SLOPE_FROM_OUTPUT: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def forward(name: str, inputs: Sequence[Tensor], params: Sequence[Any]) -> Tensor:
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None) -> Tensor:
+    dtypes = [given.dtype for given in (x, weight, bias, residual) if given is not None]
+    dtype = functools.reduce(torch.promote_types, dtypes)
+    z = functional.linear(x.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype))
+    return z if residual is None else z + residual
+
+
+# What a fused operation applies its activation to.
+_ARGUMENTS: dict[str, Callable[..., Tensor]] = {
+    "linear": _linear,
+    "bias_activation": torch.add,
+}
+
+
+def forward(name: str, inputs: Sequence[Any], params: Sequence[Any]) -> Tensor:
     named = dict(zip(TRAITS[name]["parameters"], params, strict=True))
     named.pop("axis", None)
     if len(inputs) == 2:
         inputs = aligned(name, inputs, params)
     fusion, _, own = name.rpartition(":")
+    if own in _ARGUMENTS:
+        return _ARGUMENTS[own](*inputs)
     function = _DIFFERENT.get(own) or getattr(functional, own, None) or getattr(torch, own, None)
     if function is None:
         raise UnsupportedError(f"{own}: PyTorch has no such function to differentiate twice")
-    if fusion == "bias_activation":
-        return function(inputs[0] + inputs[1], **named)
+    if fusion in _ARGUMENTS:
+        return function(_ARGUMENTS[fusion](*inputs), **named)
     return function(inputs[0], **named) * inputs[1] if fusion else function(*inputs, **named)
 
 
 def backward(
-    name: str, incoming: Tensor, inputs: Sequence[Tensor], params: Sequence[Any], from_output: bool
-) -> Sequence[Tensor]:
+    name: str, incoming: Tensor, inputs: Sequence[Any], params: Sequence[Any], from_output: bool
+) -> Sequence[Any]:
     """Differentiable gradients. The inputs require grad."""
     if from_output:
         return [incoming * _SLOPE_FROM_OUTPUT[name](*inputs, *params)]
     result = forward(name, inputs, params)
-    return torch.autograd.grad(result, inputs, incoming.to(result.dtype), create_graph=True)
+    return gradients_of([result], inputs, [incoming.to(result.dtype)], create_graph=True)
+
+
+def gradients_of(
+    results: Sequence[Tensor], inputs: Sequence[Any], incoming: Sequence[Tensor], **options: Any
+) -> list[Tensor | None]:
+    """torch.autograd.grad, where an input may be None."""
+    present = [x for x in inputs if x is not None]
+    found = iter(torch.autograd.grad(results, present, incoming, **options))
+    return [None if x is None else next(found) for x in inputs]

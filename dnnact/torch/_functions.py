@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dnnact._interop.packed import PackedWeight
 from dnnact._ops import binding, dispatch
-from dnnact._ops.traits import FUSIONS, PUBLIC_NAMES
+from dnnact._ops.traits import FUSIONS, PUBLIC_NAMES, TRAITS
 from dnnact.torch._autograd import record_forward
 from dnnact.torch._private import is_observed
 
 # PyTorch's autocast runs these in the lower precision, and those in float32 on a GPU.
-_LOWER_PRECISION = ("prelu",)
+_LOWER_PRECISION = {name for name in TRAITS if name.partition(":")[0] in ("prelu", "linear")}
 _FLOAT32_ON_GPU = ("exp", "log", "pow", "reciprocal", "softplus", "square")
 
 
@@ -36,8 +37,11 @@ def apply(
     name: str, inputs: tuple[Any, ...], params: Sequence[Any], backend: str | None = None
 ) -> Tensor:
     if name in _LOWER_PRECISION or name in _FLOAT32_ON_GPU:
-        inputs = tuple([_autocast(name, x) for x in inputs])
-    if is_observed(inputs[0]) or (len(inputs) == 2 and is_observed(inputs[1])):
+        # A residual is an addition's input, which autocast leaves alone.
+        inputs = (*[_autocast(name, x) for x in inputs[:3]], *inputs[3:])
+    if is_observed(inputs[0]) or any(
+        is_observed(x) for x in inputs[1:] if x is not None and type(x) is not PackedWeight
+    ):
         return record_forward(name, inputs, params, backend)
     # This skips PyTorch's dispatcher, unless autograd must record the call.
     result: Tensor = dispatch.forward(name, inputs, params, None, backend)

@@ -1,6 +1,5 @@
 """The core's shape rules, asked about tensors whose sizes may be symbols."""
 
-import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -31,16 +30,15 @@ def _ask(name: str, inputs: Sequence[Any], params: Sequence[Any]) -> "Layouts":
         raise type(error)(f"{name.partition(':')[0]}: {error}") from None
 
 
-def layouts_of(name: str, inputs: Sequence[Tensor], params: Sequence[Any]) -> "Layouts":
-    """Refuses what the core would."""
-    orders = [axis_order(x) for x in inputs]
-    if any(list(order) != sorted(order) for order in orders):
-        for x, y in itertools.combinations(inputs, 2):
-            bool(x.numel() < y.numel())  # a guard, since the larger input's order may win
-    described = [
-        (str(x.dtype).removeprefix("torch."), [*map(example_of, x.shape)], order)
-        for x, order in zip(inputs, orders, strict=True)
-    ]
+def _described(x: Tensor) -> tuple[str, list[int], tuple[int, ...]]:
+    return str(x.dtype).removeprefix("torch."), [*map(example_of, x.shape)], axis_order(x)
+
+
+def layouts_of(name: str, inputs: Sequence[Any], params: Sequence[Any]) -> "Layouts":
+    """Refuses what the core would. An absent input is None."""
+    described = [None if x is None else _described(x) for x in inputs]
+    if len(inputs) == 2 and not all(x.is_contiguous() for x in inputs):
+        bool(inputs[0].numel() < inputs[1].numel())  # a guard, since the larger one's order may win
     examples = [
         [*map(example_of, p)] if isinstance(p, list | tuple) else example_of(p) for p in params
     ]
@@ -48,7 +46,7 @@ def layouts_of(name: str, inputs: Sequence[Tensor], params: Sequence[Any]) -> "L
 
 
 def empty_results(name: str, inputs: Sequence[Tensor], params: Sequence[Any]) -> list[Tensor]:
-    sizes = [*(x.shape for x in inputs), *params]
+    sizes = [*(getattr(x, "shape", ()) for x in inputs), *params]
     return [
         torch.empty_permuted(
             [sizes[source][axis] for source, axis in extents],
@@ -60,10 +58,10 @@ def empty_results(name: str, inputs: Sequence[Tensor], params: Sequence[Any]) ->
     ]
 
 
-def empty_gradients(name: str, inputs: Sequence[Tensor], params: Sequence[Any]) -> list[Tensor]:
+def empty_gradients(name: str, inputs: Sequence[Any], params: Sequence[Any]) -> list[Tensor | None]:
     orders = layouts_of(name, inputs, params)["gradient_orders"]
     return [
-        torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device)
+        None if x is None else torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device)
         for x, order in zip(inputs, orders, strict=True)
     ]
 

@@ -3,7 +3,10 @@
     dnnact::gelu(x, approximate, backend) -> Tensor
     dnnact::gelu_backward(incoming, x, approximate, backend, from_output, needs) -> Tensor[]
 
-Backward returns only the gradients that are needed.
+Backward returns only the gradients that are needed. Where forward can keep something for it:
+
+    dnnact::linear_gelu(x, weight, bias, residual, approximate, backend, keep) -> Tensor[]
+    dnnact::linear_gelu_backward(incoming, ..., from_output, needs, kept) -> Tensor[]
 """
 
 from collections.abc import Sequence
@@ -34,40 +37,51 @@ def split(name: str, arguments: Sequence[Any]) -> tuple[tuple[Any, ...], tuple[A
     return tuple(arguments[:inputs]), tuple(arguments[inputs:][: len(TRAITS[name]["parameters"])])
 
 
-def _forward(name: str, *arguments: Any) -> Tensor:
-    result: Tensor = _core.forward(name, *split(name, arguments), None, arguments[-1])
-    return result
+def options(name: str, arguments: Sequence[Any]) -> Sequence[Any]:
+    """What follows those: the backend, and so on."""
+    return arguments[len(TRAITS[name]["inputs"]) + len(TRAITS[name]["parameters"]) :]
+
+
+def _forward(name: str, *arguments: Any) -> Any:
+    backend, *keep = options(name, arguments)
+    found = _core.forward(name, *split(name, arguments), None, backend, *keep)
+    return found if not keep else list(found) if keep[0] else [found]
 
 
 def _backward(name: str, incoming: Tensor, *arguments: Any) -> list[Tensor]:
-    *_, backend, from_output, needs = arguments
+    backend, from_output, needs, *kept = options(name, arguments)
     inputs, params = split(name, arguments)
+    given = kept if kept and kept[0] is not None else None
     result = _core.backward(
-        name, incoming, inputs, params, None, backend, False, from_output, needs
+        name, incoming, inputs, params, None, backend, False, from_output, needs, None, given
     )
     return [g for g in result if g is not None] if len(inputs) > 1 else [result]
 
 
-def _fake_forward(name: str, *arguments: Any) -> Tensor:
-    return _layouts.empty_results(name, *split(name, arguments))[0]
+def _fake_forward(name: str, *arguments: Any) -> Any:
+    _, *keep = options(name, arguments)
+    found = _layouts.empty_results(name, *split(name, arguments))
+    return found[0] if not keep else found if keep[0] else found[:1]
 
 
 def _fake_backward(name: str, _incoming: Tensor, *arguments: Any) -> list[Tensor]:
-    pairs = zip(_layouts.empty_gradients(name, *split(name, arguments)), arguments[-1], strict=True)
-    return [gradient for gradient, needed in pairs if needed]
+    gradients = _layouts.empty_gradients(name, *split(name, arguments))
+    pairs = zip(gradients, options(name, arguments)[2], strict=True)
+    return [gradient for gradient, needed in pairs if needed and gradient is not None]
 
 
 def _define(name: str, backward: bool) -> Any:
     traits = TRAITS[name]
-    arguments = [f"Tensor {argument}" for argument in traits["inputs"]]
+    inputs = zip(traits["inputs"], traits["optional"], strict=True)
+    arguments = [f"Tensor{'?' * optional} {argument}" for argument, optional in inputs]
     arguments += [f"{_SCHEMA_TYPES[kind]} {key}" for key, kind in traits["parameters"].items()]
     listed = ", ".join([*arguments, "str? backend"])
     operator = name.replace(":", "_") + ("_backward" if backward else "")
-    schema = (
-        f"(Tensor incoming, {listed}, bool from_output, bool[] needs) -> Tensor[]"
-        if backward
-        else f"({listed}) -> Tensor"
-    )
+    if backward:
+        kept = ", Tensor? kept" if traits["kept"] else ""
+        schema = f"(Tensor incoming, {listed}, bool from_output, bool[] needs{kept}) -> Tensor[]"
+    else:
+        schema = f"({listed}, bool keep) -> Tensor[]" if traits["kept"] else f"({listed}) -> Tensor"
     # The result's strides follow the inputs', so the compiler must not change those.
     strides = getattr(torch.Tag, "needs_exact_strides", torch.Tag.needs_fixed_stride_order)
     qualified = f"dnnact::{operator}"

@@ -8,6 +8,8 @@
 
 namespace dnnact {
 
+class PackedWeight;
+
 struct Layout {
   DType dtype = DType::kFloat32;
   Dims shape;
@@ -18,6 +20,7 @@ struct View : Layout {
   char* data = nullptr;
   bool byte_swapped = false;
   bool is_number = false;  // Python's: one double on the host, whatever the call's device
+  const PackedWeight* packed = nullptr;  // which then has the values, and `data` is null
 };
 
 // Refuses a shape whose bytes could not be counted.

@@ -3,7 +3,10 @@
 namespace dnnact {
 namespace {
 
+// Beside a dtype.
 constexpr int64_t kNumberFlag = 1 << 8;
+constexpr int64_t kPackedFlag = 1 << 9;
+constexpr int64_t kAbsent = -1;
 
 uint64_t mix(uint64_t hash, uint64_t word) {
   const uint64_t product = (hash ^ word) * 0x9e3779b97f4a7c15ULL + 1;
@@ -28,7 +31,11 @@ FieldHashes field_hashes(const Request& request) {
     field = mix(field, request.parameters[i]);
   }
   for (const InputSpec& input : request.inputs) {
-    dtypes = mix(dtypes, static_cast<uint64_t>(input.dtype) | (input.is_number ? kNumberFlag : 0));
+    orders = mix(orders, input.is_packed ? 1 : 0);
+    params = mix(params, input.is_present ? 1 : 0);
+    if (input.is_present)
+      dtypes =
+          mix(dtypes, static_cast<uint64_t>(input.dtype) | (input.is_number ? kNumberFlag : 0));
     shapes = mix(shapes, input.shape);
     orders = mix(orders, input.order);
   }
@@ -46,13 +53,16 @@ void Key::add_list(const Dims& list) {
   for (const int64_t word : list) words_.push_back(word);
 }
 
-void Key::add_input(const View& view) {
+void Key::add_input(const View& view, bool is_packed) {
   Dims order;
   find_memory_order(view, order);
-  words_.push_back(static_cast<int64_t>(view.dtype) | (view.is_number ? kNumberFlag : 0));
+  words_.push_back(static_cast<int64_t>(view.dtype) | (view.is_number ? kNumberFlag : 0) |
+                   (is_packed ? kPackedFlag : 0));
   add_list(view.shape);
   add_list(order);
 }
+
+void Key::add_absent_input() { words_.push_back(kAbsent); }
 
 Request Key::unpack() const {
   Request request{op_, static_cast<Backend>(words_[0]), static_cast<int>(words_[1]),
@@ -66,8 +76,12 @@ Request Key::unpack() const {
   };
   for (Value& value : request.parameters) read_list(value);
   for (InputSpec& input : request.inputs) {
-    input.is_number = (*next & kNumberFlag) != 0;
-    input.dtype = static_cast<DType>(*next++ & ~kNumberFlag);
+    const int64_t kind = *next++;
+    input.is_present = kind != kAbsent;
+    if (!input.is_present) continue;
+    input.is_number = (kind & kNumberFlag) != 0;
+    input.is_packed = (kind & kPackedFlag) != 0;
+    input.dtype = static_cast<DType>(kind & (kNumberFlag - 1));
     read_list(input.shape);
     read_list(input.order);
   }

@@ -34,7 +34,9 @@ inline double real_of(const Value& value) {
 
 struct InputSpec {
   DType dtype = DType::kFloat32;
+  bool is_present = true;
   bool is_number = false;
+  bool is_packed = false;
   Dims shape;
   // Not the strides: a slice and the dense result made from it must share an entry, or
   // from_output would miss.
@@ -65,7 +67,8 @@ class Key {
   void set_backend(Backend backend) { words_[0] = static_cast<int64_t>(backend); }
   void set_device(int device) { words_[1] = device; }
   void add_parameter(const Value& value) { add_list(value); }
-  void add_input(const View& view);
+  void add_input(const View& view, bool is_packed);
+  void add_absent_input();
 
   const Operation& op() const { return *op_; }
   Request unpack() const;

@@ -15,8 +15,10 @@ class Plan;
 
 struct Operation {
   struct Input {
+    enum Kind : unsigned char { kArray, kOptional, kPackable };
     const char* name;
     bool read_by_backward;
+    Kind kind = kArray;
   };
 
   std::string name;  // such as "gelu" or "bias_activation:gelu"
@@ -27,6 +29,8 @@ struct Operation {
   bool has_from_output = false;
   // Refuses shapes and parameters that make no sense. It compiles nothing, so it is quick.
   std::function<std::unique_ptr<Plan>(const Key&)> plan;
+  // How many results follow the first. Forward gives those only when asked, for backward to reuse.
+  int kept = 0;
 };
 
 }  // namespace dnnact

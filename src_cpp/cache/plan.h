@@ -34,6 +34,7 @@ struct Arguments {
   Pass pass = Pass::kForward;
   const View* incoming = nullptr;
   SmallVector<const View*> inputs;
+  SmallVector<const View*> kept;     // forward's further results, if backward has them
   SmallVector<const View*> outputs;  // the results, or a gradient for each input
   bool accumulate = false;
   uint64_t seed = 0;
@@ -55,8 +56,10 @@ class Plan {
   virtual void compile(Pass /*pass*/) const {}
   // Whether a pass takes long enough to be worth a second thread.
   virtual bool is_long(Pass pass) const = 0;
-  // Whether an output may be the very elements of an input. No other overlap reaches `run`.
-  virtual bool may_overwrite(Pass pass, int output, const View& input) const = 0;
+  // Whether an output may be the very elements of an input, or of kIncomingInput. No other overlap
+  // reaches `run`.
+  static constexpr int kIncomingInput = -1;
+  virtual bool may_overwrite(Pass pass, int output, int input) const = 0;
   virtual void run(const Arguments& arguments) const = 0;
 
   // Once forward is compiled.

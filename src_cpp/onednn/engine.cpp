@@ -5,6 +5,7 @@
 #include "runtime/address_space.h"
 #include "runtime/locks.h"
 #include "runtime/openmp.h"
+#include "runtime/scratch.h"
 
 namespace dnnact::onednn {
 namespace {
@@ -45,6 +46,27 @@ dnnl::primitive_attr shareable() {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   return attributes;
+}
+
+Primitive::Primitive(const dnnl::primitive_desc_base& described)
+    : descriptor(described), primitive(described.get()), scratchpad(described.scratchpad_desc()) {}
+
+void Primitive::operator()(std::initializer_list<Argument> arguments) const {
+  thread_local Scratch scratch;
+  std::vector<dnnl::memory> memories;
+  SmallVector<dnnl_exec_arg_t> bound;
+  memories.reserve(arguments.size() + 1);
+  const auto bind = [&](const Argument& argument) {
+    memories.emplace_back(argument.layout, engine(), const_cast<char*>(argument.data));
+    bound.push_back({argument.id, memories.back().get()});
+  };
+  for (const Argument& argument : arguments) bind(argument);
+  if (const auto bytes = static_cast<int64_t>(scratchpad.get_size()); bytes > 0)
+    bind({DNNL_ARG_SCRATCHPAD, scratchpad, scratch.take(bytes)});
+  const openmp::SingleThreaded one_thread;
+  dnnl::error::wrap_c_api(
+      dnnl_primitive_execute(primitive.get(), stream().get(), bound.size(), bound.begin()),
+      "oneDNN could not execute a primitive");
 }
 
 void compile(const std::function<void()>& create) {

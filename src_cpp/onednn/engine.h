@@ -15,6 +15,24 @@ const dnnl::stream& stream();
 // With a scratchpad per call. Otherwise the primitive owns it, and threads cannot share it.
 dnnl::primitive_attr shareable();
 
+// A primitive that any thread may run, single-threaded, with a scratchpad of that thread's own.
+struct Primitive {
+  struct Argument {
+    int id;
+    const dnnl::memory::desc& layout;
+    const char* data;
+  };
+
+  Primitive() = default;
+  // Within `compile`. The descriptor must be `shareable`.
+  explicit Primitive(const dnnl::primitive_desc_base& described);
+  void operator()(std::initializer_list<Argument> arguments) const;
+
+  dnnl::primitive_desc_base descriptor;
+  dnnl::primitive primitive;
+  dnnl::memory::desc scratchpad;
+};
+
 // Calls `create`, which makes primitives, alone and for one thread, since many fix their thread
 // count then. oneDNN's failures become refusals that name their cause.
 void compile(const std::function<void()>& create);

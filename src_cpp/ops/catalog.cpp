@@ -1,6 +1,7 @@
 #include "ops/catalog.h"
 
 #include "ops/elementwise/operations.h"
+#include "ops/linear/operations.h"
 
 namespace dnnact {
 
@@ -8,6 +9,7 @@ const std::vector<Operation>& catalog() {
   static const auto& all = *[] {
     auto* operations = new std::vector<Operation>;
     elementwise::add_operations(*operations);
+    linear::add_operations(*operations);
     return operations;
   }();
   return all;

@@ -6,6 +6,7 @@
 #include "ops/elementwise/copy.h"
 #include "python/gpu.h"
 #include "python/outputs.h"
+#include "python/packed.h"
 #include "python/parameters.h"
 #include "runtime/openmp.h"
 
@@ -41,7 +42,8 @@ class Operands {
         saved(call.saved.is_none() ? nullptr : &call.saved.cast<const PlanHandle&>()),
         key(op),
         seed(parse_parameters(call.parameters, key)),
-        inputs(static_cast<int>(op.inputs.size())) {
+        inputs(static_cast<int>(op.inputs.size())),
+        kept(call.kept.is_none() ? 0 : op.kept) {
     if (saved != nullptr) key = saved->plan->key;
     if (saved == nullptr || !call.backend.is_none()) key.set_backend(parse_backend(call.backend));
     if (!PyTuple_Check(call.inputs.ptr()) || PyTuple_GET_SIZE(call.inputs.ptr()) != inputs.size())
@@ -49,9 +51,14 @@ class Operands {
     if (call.incoming && op.incoming == nullptr) refuse(Fault::kType, op.name, " has no backward");
     for (int i = 0; i < inputs.size(); ++i) {
       const py::handle object = PyTuple_GET_ITEM(call.inputs.ptr(), i);
-      if (saved == nullptr || !object.is_none()) read(object, op.inputs[i].name, inputs[i]);
+      const Operation::Input& input = op.inputs[i];
+      if (object.is_none() && (saved != nullptr || input.kind == Operation::Input::kOptional))
+        continue;
+      if (input.kind != Operation::Input::kPackable || !read_packed(object, inputs[i]))
+        read(object, input.name, inputs[i]);
     }
     if (call.incoming) read(call.incoming, op.incoming, incoming);
+    for (int i = 0; i < kept.size(); ++i) read(py::object(call.kept[py::int_(i)]), "kept", kept[i]);
     if (prototype_name_ == nullptr) prototype = &inputs[0];
     saved != nullptr ? check_against_forward() : complete_key();
   }
@@ -61,6 +68,7 @@ class Operands {
   Key key;
   const uint64_t seed;
   FixedArray<Array, kUsualCount> inputs;
+  FixedArray<Array, 1> kept;
   Array incoming;
   const Array* prototype = nullptr;  // results take its library and device
 
@@ -76,7 +84,8 @@ class Operands {
 
   void complete_key() {
     key.set_device(prototype->device);
-    for (const Array& input : inputs) key.add_input(input.view);
+    for (const Array& input : inputs)
+      input ? key.add_input(input.view, input.view.packed != nullptr) : key.add_absent_input();
   }
 
   void check_against_forward() const {
@@ -111,6 +120,12 @@ void choose_backward_pass(const Call& call, const Operands& operands, const Plan
     refuse(Fault::kValue, operands.op.incoming, " has shape ", arguments.incoming->shape,
            ", but the result has shape ", plan.results[0].shape);
   }
+  for (const Array& kept : operands.kept) {
+    const Layout& layout = plan.results[1 + arguments.kept.size()];
+    if (kept.view.shape != layout.shape || kept.view.dtype != layout.dtype)
+      refuse(Fault::kValue, "kept is not what forward gave");
+    arguments.kept.push_back(&kept.view);
+  }
 }
 
 // Checks each `out`, and allocates the outputs that have none or that cannot be written directly.
@@ -122,25 +137,26 @@ void prepare_outputs(const Call& call, const Operands& operands, const Plan& pla
     if (out.is_none()) return allocate(layout, *operands.prototype, output.fresh);
     output.accept(out, name, layout, *operands.prototype);
     const View& given = output.given.view;
-    const auto is_spoilt = [&](const Array& input) {
-      if (!input || input.view.is_number) return false;
-      return !(same_elements(given, input.view) && plan.may_overwrite(pass, index, input.view)) &&
+    const auto is_spoilt = [&](const Array& input, int position) {
+      if (!input || input.view.is_number || input.view.packed != nullptr) return false;
+      return !(same_elements(given, input.view) && plan.may_overwrite(pass, index, position)) &&
              share_bytes(given, input.view);
     };
-    if (is_spoilt(operands.incoming) ||
-        std::any_of(operands.inputs.begin(), operands.inputs.end(), is_spoilt))
-      allocate(layout, *operands.prototype, output.fresh);
+    bool spoils = is_spoilt(operands.incoming, Plan::kIncomingInput);
+    for (int i = 0; i < operands.inputs.size(); ++i)
+      spoils = spoils || is_spoilt(operands.inputs[i], i);
+    if (spoils) allocate(layout, *operands.prototype, output.fresh);
   };
   if (outputs.size() == 1) return prepare(0, call.out, "out");
 
-  const auto listed = [&](py::handle value, const char* name) {
-    return value.is_none() ? py::object() : one_for_each(outputs.size(), value, name);
-  };
-  const py::object outs = listed(call.out, "out");
-  const py::object needs = call.incoming ? one_for_each(outputs.size(), call.needs, "needs")
-                                         : listed(call.needs, "needs");
+  const py::object outs =
+      call.out.is_none() ? py::object() : one_for_each(outputs.size(), call.out, "out");
+  const py::object needs =
+      call.incoming ? one_for_each(outputs.size(), call.needs, "needs") : py::object();
   for (int i = 0; i < outputs.size(); ++i) {
-    if (needs && !is_true(PyTuple_GET_ITEM(needs.ptr(), i), "needs")) continue;
+    if (needs &&
+        (!is_true(PyTuple_GET_ITEM(needs.ptr(), i), "needs") || !plan.request.inputs[i].is_present))
+      continue;
     if (!outs) {
       prepare(i, Py_None, "out");
       continue;
@@ -197,7 +213,8 @@ py::object run_call(const Call& call) {
     choose_backward_pass(call, operands, plan, arguments);
     lookup.compile(arguments.pass);
   }
-  const Outputs outputs(static_cast<int>((call.incoming ? plan.gradients : plan.results).size()));
+  const Outputs outputs(call.incoming ? operands.inputs.size()
+                                      : 1 + (call.keeps ? operands.op.kept : 0));
   prepare_outputs(call, operands, plan, arguments.pass, outputs);
   for (const Output& output : outputs)
     arguments.outputs.push_back(output ? &output.target() : nullptr);

@@ -11,12 +11,14 @@ struct Call {
   py::handle parameters;
   py::handle backend;
   py::handle out = Py_None;
+  bool keeps = false;  // whether forward gives its further results too
   // Backward only.
-  py::handle incoming;
+  py::handle incoming = {};
   py::handle accumulate = Py_False;
   py::handle from_output = Py_False;
   py::handle needs = Py_None;
   py::handle saved = Py_None;  // forward's PlanHandle
+  py::handle kept = Py_None;   // a tuple of those results
 };
 
 // One output, or a tuple if the pass has several.

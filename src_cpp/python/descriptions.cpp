@@ -5,12 +5,23 @@
 namespace dnnact::python {
 namespace {
 
-View view_from_description(const py::tuple& fields) {
+// In place of an order.
+constexpr const char* kPacked = "packed";
+
+void add_described(Key& key, const Operation::Input& input, const py::object& description) {
+  if (description.is_none()) {
+    if (input.kind != Operation::Input::kOptional) refuse(Fault::kValue, input.name, " is missing");
+    return key.add_absent_input();
+  }
+  const py::tuple fields(description);
   const auto name = fields[0].cast<std::string>();
   const bool is_number = name == "number";
   const DType dtype = is_number ? DType::kFloat64 : parse_dtype(name);
   const Dims shape = parse_dims(fields[1], "shape");
-  const Dims order = parse_dims(fields[2], "order");
+  const bool is_packed = py::str(kPacked).equal(fields[2]);
+  if (is_packed && input.kind != Operation::Input::kPackable)
+    refuse(Fault::kValue, input.name, " cannot be packed");
+  const Dims order = is_packed ? complete_order(shape, {}) : parse_dims(fields[2], "order");
   const Dims every_axis = complete_order(shape, {});
   if (!std::is_permutation(order.begin(), order.end(), every_axis.begin(), every_axis.end())) {
     refuse(Fault::kValue, "order ", order, " does not list the axes of shape ", shape);
@@ -18,7 +29,7 @@ View view_from_description(const py::tuple& fields) {
   if (is_number && !shape.empty()) refuse(Fault::kValue, "a number has no shape");
   View view{dense_layout(dtype, shape, order)};
   view.is_number = is_number;
-  return view;
+  key.add_input(view, is_packed);
 }
 
 }  // namespace
@@ -29,14 +40,18 @@ py::dict describe_operation(const Operation& op) {
     parameters[parameter.name] = name_of(parameter.kind);
   py::list names;
   py::list read;
+  py::list optional;
   for (const Operation::Input& input : op.inputs) {
     names.append(input.name);
+    optional.append(input.kind == Operation::Input::kOptional);
     read.append(input.read_by_backward);
   }
   py::dict fields;
   fields["inputs"] = py::tuple(names);
   fields["parameters"] = parameters;
   fields["read_by_backward"] = py::tuple(read);
+  fields["optional"] = py::tuple(optional);
+  fields["kept"] = op.kept;
   fields["has_backward"] = op.incoming != nullptr;
   fields["has_from_output"] = op.has_from_output;
   return fields;
@@ -46,9 +61,11 @@ py::dict describe_plan(const Plan& plan, uint64_t hits) {
   const Request& request = plan.request;
   py::list inputs;
   for (const InputSpec& input : request.inputs) {
-    inputs.append(py::make_tuple(input.is_number ? "number" : name_of(input.dtype),
-                                 as_tuple(input.shape),
-                                 as_tuple(complete_order(input.shape, input.order))));
+    const py::object order = input.is_packed ? py::object(py::str(kPacked))
+                                             : as_tuple(complete_order(input.shape, input.order));
+    const char* dtype = input.is_number ? "number" : name_of(input.dtype);
+    inputs.append(input.is_present ? py::make_tuple(dtype, as_tuple(input.shape), order)
+                                   : py::object(py::none()));
   }
   py::dict fields;
   fields["name"] = request.op->name;
@@ -94,7 +111,7 @@ Key key_from_description(py::handle name, const py::sequence& inputs, py::handle
   if (inputs.size() != key.op().inputs.size()) {
     refuse(Fault::kValue, "expected ", key.op().inputs.size(), " inputs, got ", inputs.size());
   }
-  for (const py::object input : inputs) key.add_input(view_from_description(input));
+  for (size_t i = 0; i < inputs.size(); ++i) add_described(key, key.op().inputs[i], inputs[i]);
   key.set_backend(parse_backend(backend));
   key.set_device(device);
   return key;

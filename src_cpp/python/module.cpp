@@ -7,6 +7,7 @@
 #include "python/descriptions.h"
 #include "python/elementwise.h"
 #include "python/gpu.h"
+#include "python/packed.h"
 #include "python/parameters.h"
 #include "runtime/isa.h"
 #include "runtime/pool.h"
@@ -23,20 +24,21 @@ std::string error_prefix(PyObject* name, const char* suffix) {
   return full.substr(0, full.find(':')) + suffix + ": ";
 }
 
-py::object forward(PyObject* const* a, Py_ssize_t /*count*/) {
-  return run_call({a[0], a[1], a[2], a[4], a[3], {}});
+py::object forward(PyObject* const* a, Py_ssize_t count) {
+  return run_call({a[0], a[1], a[2], a[4], a[3], count > 5 && a[5] == Py_True});
 }
 
 py::object backward(PyObject* const* a, Py_ssize_t count) {
-  Call call{a[0], a[2], a[3], a[5], a[4], a[1], a[6]};
+  Call call{a[0], a[2], a[3], a[5], a[4], false, a[1], a[6]};
   if (count > 7) call.from_output = a[7];
   if (count > 8) call.needs = a[8];
   if (count > 9) call.saved = a[9];
+  if (count > 10) call.kept = a[10];
   return run_call(call);
 }
 
 py::object plan(PyObject* const* a, Py_ssize_t /*count*/) {
-  return py::cast(find_plan({a[0], a[1], a[2], a[3], Py_None, {}}));
+  return py::cast(find_plan({a[0], a[1], a[2], a[3]}));
 }
 
 // The per-call entry points skip pybind11's dispatcher, which would cost as much as a small call.
@@ -169,6 +171,7 @@ PYBIND11_MODULE(_core, module) {
   Py_AtExit(onednn::stop_compiling);
   bind_descriptions(module);
   bind_elementwise(module);
+  bind_packed_weight(module);
   bind_cache(module);
   bind_pool(module);
   bind_machine(module);

@@ -19,3 +19,19 @@ const char* isa_name();
 inline Isa chosen_isa = Isa::kBaseline;
 
 }  // namespace dnnact
+
+// A family's `const Set& kernels_for(DType compute)`, over the sets that its kernels.cpp defines.
+#ifdef __x86_64__
+#define DNNACT_NEWER_SETS \
+  {&kernels_avx2_32, &kernels_avx2_64}, { &kernels_avx512_32, &kernels_avx512_64 }
+#else
+#define DNNACT_NEWER_SETS
+#endif
+#define DNNACT_DEFINE_KERNELS_FOR(Set)                                                         \
+  extern const Set kernels_baseline_32, kernels_baseline_64, kernels_avx2_32, kernels_avx2_64, \
+      kernels_avx512_32, kernels_avx512_64;                                                    \
+  const Set& kernels_for(DType compute) {                                                      \
+    static constexpr const Set* kSets[][2] = {{&kernels_baseline_32, &kernels_baseline_64},    \
+                                              DNNACT_NEWER_SETS};                              \
+    return *kSets[static_cast<int>(chosen_isa)][compute == DType::kFloat64 ? 1 : 0];           \
+  }

@@ -127,9 +127,12 @@ bool keep(Idle buffer) {
 
 }  // namespace
 
-Buffer::Buffer(size_t bytes) : capacity_(size_class(bytes)) {
-  const bool pooled = capacity_ >= kSmallestPooled;
-  data_ = pooled ? reuse(capacity_) : nullptr;
+Buffer::Buffer(size_t bytes, Life life)
+    : capacity_(life == kLasting && bytes >= kSmallestPooled
+                    ? round_up<size_t>(bytes, getpagesize())
+                    : size_class(bytes)),
+      pooled_(life == kPooled && capacity_ >= kSmallestPooled) {
+  data_ = pooled_ ? reuse(capacity_) : nullptr;
   if (data_ != nullptr) return;
   data_ = allocate(capacity_);
   if (data_ == nullptr && could_ever_fit(capacity_)) {
@@ -137,14 +140,14 @@ Buffer::Buffer(size_t bytes) : capacity_(size_class(bytes)) {
     data_ = allocate(capacity_);
   }
   if (data_ == nullptr) refuse(Fault::kMemory, "cannot allocate ", bytes, " bytes");
-  if (pooled) {
+  if (pooled_) {
     const std::lock_guard lock(locks().pool);
     ++state().counters.misses;
   }
 }
 
 Buffer::~Buffer() {
-  if (capacity_ < kSmallestPooled || !keep({data_, capacity_})) deallocate({data_, capacity_});
+  if (!pooled_ || !keep({data_, capacity_})) deallocate({data_, capacity_});
 }
 
 Counters counters() {

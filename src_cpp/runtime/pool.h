@@ -12,7 +12,10 @@ constexpr size_t kSmallestPooled = size_t{32} << 10;
 // Memory aligned to 64 bytes, which goes back to the pool when this dies.
 class Buffer {
  public:
-  explicit Buffer(size_t bytes);
+  // A lasting buffer has its exact size, is not counted, and goes back to the system.
+  enum Life : uint8_t { kPooled, kLasting };
+
+  explicit Buffer(size_t bytes, Life life = kPooled);
   ~Buffer();
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
@@ -22,6 +25,7 @@ class Buffer {
 
  private:
   size_t capacity_;
+  bool pooled_;
   char* data_;
 };
 

@@ -8,7 +8,7 @@ import pytest
 import dnnact
 import dnnact.cuda
 from dnnact import _core
-from dnnact._ops.traits import PUBLIC_NAMES, TRAITS
+from dnnact._ops.traits import FUSIONS, PUBLIC_NAMES, TRAITS
 from dnnact.cuda import _compiler
 from tests.conftest import run_python
 
@@ -20,7 +20,7 @@ CASES = [
     *(("mul", dtype, arch) for dtype in DTYPES for arch in ARCHS),
     *(
         (name, DTYPES[i % 4], ARCHS[i // 4 % 2])
-        for i, name in enumerate(n for n in PUBLIC_NAMES if n in TRAITS)
+        for i, name in enumerate(n for n in PUBLIC_NAMES if n in TRAITS and n not in FUSIONS)
     ),
     *((name, dtype, "sm_90") for name in FUSED for dtype in ("bfloat16", "float32")),
 ]
@@ -80,6 +80,7 @@ def test_an_unwritable_disk_cache_only_warns(disk, caplog):
     ("arguments", "error", "words"),
     [
         (("swish",), ValueError, "no operation"),
+        (("linear",), dnnact.UnsupportedError, "CPU only"),
         (("relu", "int8"), ValueError, "dtype must be"),
         (("relu", "float32", "90"), ValueError, "arch must look like"),
         (("relu", "float32", "sm_11"), dnnact.UnsupportedError, "cannot compile for sm_11"),

@@ -63,7 +63,7 @@ def test_public_functions(data):
         usual = PLAUSIBLE.get(
             key,
             st.floats()
-            if key not in ("x", "y", "dy", "dz", "gate", "up", "weight", "bias")
+            if key not in ("x", "y", "dy", "dz", "gate", "up", "weight", "bias", "residual")
             else array,
         )
         usual = array | st.tuples(array | st.none(), array | st.none()) if key == "out" else usual

@@ -29,7 +29,7 @@ struct ToyPlan : Plan {
   }
   int64_t length() const { return request.inputs[2].shape[0] + request.parameters[0][1]; }
   bool is_long(Pass) const override { return false; }
-  bool may_overwrite(Pass, int, const View&) const override { return false; }
+  bool may_overwrite(Pass, int, int) const override { return false; }
   void run(const Arguments&) const override {}
   std::string implementation() const override { return "toy"; }
   Extent extent(int, int axis) const override { return {2, axis}; }
@@ -45,7 +45,8 @@ const Operation kToy{"toy",
 void call(Cache& cache, int64_t length, char mark) {
   Key key(kToy);
   key.add_parameter({7, 1});
-  for (int i = 0; i < 3; ++i) key.add_input({dense_layout(DType::kFloat32, {length - 1}, {})});
+  for (int i = 0; i < 3; ++i)
+    key.add_input({dense_layout(DType::kFloat32, {length - 1}, {})}, false);
   Cache::Sighting sighting;
   Cache::PlanPtr plan = cache.peek(key, key.hash(), sighting);
   const bool built = plan == nullptr;

@@ -17,7 +17,7 @@ OTHER_ISAS = [name for name in _core.supported_isas() if name != _core.isa()]
 
 @pytest.mark.parametrize("isa", OTHER_ISAS)
 def test_the_numeric_suites(isa):
-    suites = ["tests/elementwise", "tests/interop/test_arrays.py"]
+    suites = ["tests/elementwise", "tests/interop/test_arrays.py", "tests/linear/test_values.py"]
     done = subprocess.run(
         [
             sys.executable,

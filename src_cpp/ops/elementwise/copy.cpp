@@ -20,4 +20,32 @@ void fill_with_zeros(const View& view, cuda::Stream* stream) {
   copy(number, view, stream);
 }
 
+void copy_alone(const View& from, const View& to) {
+  if (element_count(to.shape) > 0) run_alone(copy_job(from, to));
+}
+
+void sum_into(const View& from, const View& to, DType compute, bool accumulate) {
+  if (element_count(from.shape) == 0) return accumulate ? void() : fill_with_zeros(to);
+  Job job(identity(), Pass::kForward, compute);
+  job.accumulate = accumulate;
+  Bindings bindings;
+  bindings[kInX] = {&from};
+  bindings[kOutX] = {&to, from.shape.size() - to.shape.size()};
+  bind_operands(job, from.shape, complete_order(from.shape, {}), bindings);
+  run_loop(job);
+}
+
+void apply_backward(const FormulaInfo& formula, const Reals& reals, const View& incoming,
+                    const View& x, const View& out) {
+  if (element_count(out.shape) == 0) return;
+  Job job(formula, Pass::kBackward, out.dtype);
+  job.reals = reals;
+  Bindings bindings;
+  bindings[kIncoming] = {&incoming};
+  bindings[kInX] = {&x};
+  bindings[kOutX] = {&out};
+  bind_operands(job, out.shape, complete_order(out.shape, {}), bindings);
+  run_loop(job);
+}
+
 }  // namespace dnnact::elementwise

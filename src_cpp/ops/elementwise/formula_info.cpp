@@ -23,6 +23,7 @@ FormulaInfo describe() {
     if (F::kPairing == Pairing::kAlongAxis) info.parameters.push_back(formulas::kAxis);
   }
   info.pairing = F::kPairing;
+  info.is_fused = F::kFusion != nullptr;
   info.is_variant = F::kIsVariant;
   info.copies = F::kCopies;
   info.flushes = F::kFlushes;
@@ -52,5 +53,9 @@ const std::vector<FormulaInfo>& all_formulas() {
 }
 
 const FormulaInfo& identity() { return all_formulas()[formulas::kIdentityRow]; }
+
+const FormulaInfo& addition() {
+  return all_formulas()[formulas::kRowOf<formulas::Add<double>, All>];
+}
 
 }  // namespace dnnact::elementwise

@@ -18,6 +18,7 @@ struct FormulaInfo {
   std::vector<const char*> input_names;
   std::vector<Parameter> parameters;
   Pairing pairing;
+  bool is_fused;
   bool is_variant;
   bool copies;
   bool flushes;
@@ -32,5 +33,6 @@ struct FormulaInfo {
 
 const std::vector<FormulaInfo>& all_formulas();
 const FormulaInfo& identity();
+const FormulaInfo& addition();
 
 }  // namespace dnnact::elementwise

@@ -18,30 +18,24 @@ std::unique_ptr<Plan> route(const Key& key, Problem&& problem) {
   return (backend == Backend::kOneDnn ? onednn_plan : simd_plan)(key, std::move(problem));
 }
 
-// The plans of a formula, and of its variant if it has one.
 struct ApplyFormula {
-  std::vector<const FormulaInfo*> formulas;
+  Variants variants;
 
   std::unique_ptr<Plan> operator()(const Key& key) const {
-    Problem problem{key.unpack(), formulas.front(), {}, {}};
-    std::optional<int> axis;
-    double* real = problem.reals.data();
-    for (size_t i = 0; i < problem.request.parameters.size(); ++i) {
-      const Parameter& parameter = key.op().parameters[i];
-      const Value& value = problem.request.parameters[i];
-      if (value.empty()) continue;
-      if (parameter.is_real()) {
-        *real++ = real_of(value);
-      } else if (parameter.is_axis()) {
-        axis = static_cast<int>(value[0]);
-      } else if (parameter.kind == ParameterKind::kSeed || value[0] != 0) {
-        problem.formula = formulas.back();
-      }
-    }
-    problem.placement = place_inputs(problem.request, problem.formula->pairing, axis);
-    return route(key, std::move(problem));
+    Request request = key.unpack();
+    const Choice choice = choose(variants, request);
+    const Placement placement = place_inputs(request, choice.formula->pairing, choice.axis);
+    return route(key, {std::move(request), choice.formula, placement, choice.reals});
   }
 };
+
+Variants variants_of(const FormulaInfo& formula) {
+  Variants variants{&formula};
+  for (const FormulaInfo& other : all_formulas()) {
+    if (other.is_variant && other.name == formula.name) variants.push_back(&other);
+  }
+  return variants;
+}
 
 struct SumToShape {
   std::unique_ptr<Plan> operator()(const Key& key) const {
@@ -62,11 +56,7 @@ Operation define(const FormulaInfo& formula) {
     const bool is_read = ((formula.reads[0] | formula.reads[1]) & (1 << i)) != 0;
     op.inputs.push_back({formula.input_names[i], is_read});
   }
-  ApplyFormula apply{{&formula}};
-  for (const FormulaInfo& other : all_formulas()) {
-    if (other.is_variant && other.name == formula.name) apply.formulas.push_back(&other);
-  }
-  op.plan = apply;
+  op.plan = ApplyFormula{variants_of(formula)};
   return op;
 }
 
@@ -84,10 +74,39 @@ void add_operations(std::vector<Operation>& operations) {
   }
 }
 
-std::vector<const FormulaInfo*> formulas_of(const Operation& op) {
-  if (const auto* apply = op.plan.target<ApplyFormula>()) return apply->formulas;
+Variants formulas_of(const Operation& op) {
+  if (const auto* apply = op.plan.target<ApplyFormula>()) return apply->variants;
   if (op.plan.target<SumToShape>() != nullptr) return {&identity()};
   return {};
+}
+
+std::vector<Variants> biased_activations() {
+  std::vector<Variants> all;
+  for (const FormulaInfo& formula : all_formulas()) {
+    if (formula.is_fused && formula.pairing == Pairing::kAlongAxis && !formula.is_variant)
+      all.push_back(variants_of(formula));
+  }
+  return all;
+}
+
+Choice choose(const Variants& variants, const Request& request) {
+  Choice choice;
+  if (variants.empty()) return choice;
+  choice.formula = variants.front();
+  double* real = choice.reals.data();
+  for (size_t i = 0; i < request.parameters.size(); ++i) {
+    const Parameter& parameter = request.op->parameters[i];
+    const Value& value = request.parameters[i];
+    if (value.empty()) continue;
+    if (parameter.is_real()) {
+      *real++ = real_of(value);
+    } else if (parameter.is_axis()) {
+      choice.axis = static_cast<int>(value[0]);
+    } else if (parameter.kind == ParameterKind::kSeed || value[0] != 0) {
+      choice.formula = variants.back();
+    }
+  }
+  return choice;
 }
 
 }  // namespace dnnact::elementwise

@@ -56,8 +56,8 @@ void ElementwisePlan::check(Pass pass) const {
 }
 
 // An element is written after it has been read, unless the input is read for other elements too.
-bool ElementwisePlan::may_overwrite(Pass /*pass*/, int /*output*/, const View& input) const {
-  return input.shape == placement_.domain;
+bool ElementwisePlan::may_overwrite(Pass /*pass*/, int /*output*/, int input) const {
+  return input == kIncomingInput || request.inputs[input].shape == placement_.domain;
 }
 
 std::map<std::string, Dims> ElementwisePlan::facts() const {

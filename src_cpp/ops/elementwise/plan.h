@@ -25,7 +25,7 @@ class ElementwisePlan : public Plan {
 
   void check(Pass pass) const override;
   bool is_long(Pass pass) const override { return is_long_[static_cast<int>(pass)]; }
-  bool may_overwrite(Pass pass, int output, const View& input) const override;
+  bool may_overwrite(Pass pass, int output, int input) const override;
   void run(const Arguments& arguments) const override;
   Extent extent(int /*result*/, int axis) const override { return placement_.extents[axis]; }
   std::map<std::string, Dims> facts() const override;

@@ -28,4 +28,6 @@ void run_loop(const Job& job, const TileEngine* engine) {
   run_on(Team(useful_threads(*job.formula, job.pass, job.compute, job.count())), job, engine);
 }
 
+void run_alone(const Job& job) { run_on(Team(1), job, nullptr); }
+
 }  // namespace dnnact::elementwise

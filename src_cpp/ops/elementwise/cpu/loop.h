@@ -6,5 +6,6 @@
 namespace dnnact::elementwise {
 
 void run_loop(const Job& job, const TileEngine* engine = nullptr);
+void run_alone(const Job& job);
 
 }  // namespace dnnact::elementwise

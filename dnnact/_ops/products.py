@@ -1,0 +1,57 @@
+"""Matrix products, with a bias, a residual and an activation applied while the result is warm."""
+
+from dnnact import _types as _t
+from dnnact._interop.packed import PackedWeight as PackedWeight
+from dnnact._ops.dispatch import backward_of_four as _backward
+from dnnact._ops.dispatch import forward as _forward
+from dnnact._ops.fusion import fuse as _fuse
+
+
+def pack(weight: _t.Array) -> PackedWeight:
+    """An immutable copy of a weight, for `linear`. It takes oneDNN's layout at first use."""
+    return weight if isinstance(weight, PackedWeight) else PackedWeight(weight)
+
+
+def linear(
+    x: _t.Array,
+    weight: _t.Array | PackedWeight,
+    bias: _t.Array | None = None,
+    activation: _t.Activation | None = None,
+    *,
+    residual: _t.Array | None = None,
+    out: _t.Array | None = None,
+    backend: _t.Backend | None = None,
+    **params: _t.Parameter,
+) -> _t.Array:
+    """activation(x @ weight.T + bias + residual, **params).
+
+    `x` is (..., K), `weight` (N, K) and `bias` (N,); `residual` has the result's shape. A plain
+    weight is read where it lies, also as the transpose of a (K, N) array, and is never stale.
+    """
+    if activation is None and not params:
+        return _forward("linear", (x, weight, bias, residual), (), out, backend)
+    name, values = _fuse("linear", activation, params)
+    return _forward(name, (x, weight, bias, residual), values, out, backend)
+
+
+def linear_backward(
+    dy: _t.Array,
+    x: _t.Array,
+    weight: _t.Array | PackedWeight,
+    bias: _t.Array | None = None,
+    activation: _t.Activation | None = None,
+    *,
+    residual: _t.Array | None = None,
+    out: _t.Four | None = None,
+    backend: _t.Backend | None = None,
+    accumulate: bool = False,
+    needs: _t.Needs = (True, True, True, True),
+    **params: _t.Parameter,
+) -> _t.Four:
+    """(dx, dweight, dbias, dresidual), with None for one that is absent or not needed.
+
+    With an activation this computes the product again, which `forward` and `backward` avoid.
+    """
+    name, values = _fuse("linear", activation, params, "_backward")
+    inputs = (x, weight, bias, residual)
+    return _backward(name, dy, inputs, values, out, backend, accumulate, False, needs)

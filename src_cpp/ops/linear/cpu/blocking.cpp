@@ -1,0 +1,129 @@
+#include "ops/linear/cpu/blocking.h"
+
+#include <algorithm>
+
+#include "base/rounding.h"
+#include "ops/elementwise/cpu/flat.h"
+
+namespace dnnact::linear {
+namespace {
+
+using Form = Blocking::Form;
+
+// No accumulator takes more than 256 terms. A dot tile's rows then also fit the first-level cache.
+constexpr int64_t kDotChunkBytes = 3072;
+constexpr int64_t kOuterChunk = 256;
+
+// A chunk of A passes by each few columns, so it must stay in the second-level cache.
+constexpr int64_t kChunkOfABytes = int64_t{420} << 10;
+constexpr int64_t kKeptBytes = int64_t{2} << 20;
+constexpr int64_t kMostRows = 384;
+constexpr int64_t kMostRowsUnpacked = 18;
+
+// In whole blocks of the elementwise kernels. Rows of B that are read in place must be long.
+constexpr int64_t kColumnUnit = 64;
+constexpr int64_t kMostColumns = 256;
+constexpr int64_t kMostColumnsUnpacked = 2048;
+constexpr int64_t kTasksPerThread = 12;
+
+// The size of equal pieces of at most about `most`, in whole units.
+int64_t even_piece(int64_t size, int64_t most, int64_t unit) {
+  return size <= most ? size : round_up(divide_up(size, divide_up(size, most)), unit);
+}
+
+// An odd number of cache lines, so that rows do not share cache sets.
+int64_t padded(int64_t bytes) { return round_up<int64_t>(bytes, 64) | 64; }
+
+Format format_of(DType dtype, bool pairs) {
+  if (dtype == DType::kBFloat16) return pairs ? Format::kPairs : Format::kBFloat16;
+  return dtype == DType::kFloat16 ? Format::kFloat16 : Format::kPlain;
+}
+
+void choose_format(Blocking& blocking, const Matrix& a, const Matrix& b, DType compute) {
+  const bool pairs = a.dtype == DType::kBFloat16 && b.dtype == DType::kBFloat16 &&
+                     compute == DType::kFloat32 && multiplies_pairs();
+  blocking.a_dtype = pairs ? DType::kBFloat16 : compute;
+  blocking.b_dtype = elementwise::kernels_take(compute, b.dtype) ? b.dtype : compute;
+  blocking.format = format_of(blocking.b_dtype, pairs);
+  blocking.interleaves_a_itself = a.has_plain_rows() && elementwise::kernels_take(compute, a.dtype);
+  blocking.a_format = format_of(blocking.interleaves_a_itself ? a.dtype : blocking.a_dtype, pairs);
+  blocking.b_in_place = blocking.b_dtype == b.dtype &&
+                        (blocking.form == Form::kDot ? b : b.transposed()).has_plain_rows();
+}
+
+Blocking::Rows choose_a_access(const Blocking& blocking, const Matrix& a) {
+  using Rows = Blocking::Rows;
+  const bool ready = a.dtype == blocking.a_dtype && a.has_plain_rows();
+  if (blocking.form == Form::kDot) return Rows::kInterleaved;
+  if (ready && (blocking.format != Format::kPairs || a.columns % 2 == 0)) return Rows::kInPlace;
+  const bool by_depth = !a.has_plain_rows() && a.transposed().has_plain_rows();
+  return by_depth && a.dtype == blocking.a_dtype ? Rows::kPackedByDepth : Rows::kCopied;
+}
+
+}  // namespace
+
+Blocking choose_blocking(const Matrix& a, const Matrix& b, bool by_columns, DType compute,
+                         int threads) {
+  const KernelSet& kernels = kernels_for(compute);
+  const int64_t depth = a.columns;
+  Blocking blocking{};
+  blocking.form = !by_columns                   ? Form::kDot
+                  : a.rows <= kMostRowsUnpacked ? Form::kOuter
+                                                : Form::kOuterPacked;
+  choose_format(blocking, a, b, compute);
+  blocking.a_access = choose_a_access(blocking, a);
+
+  const int64_t item = size_of(blocking.a_dtype);
+  const int64_t per_lane = size_of(compute) / item;
+  const bool is_dot = blocking.form == Form::kDot;
+  blocking.chunk = even_piece(depth, is_dot ? kDotChunkBytes / item : kOuterChunk * per_lane, 32);
+  const int64_t steps = divide_up(blocking.chunk, per_lane);
+  const int64_t row_bytes = padded(steps * size_of(compute));
+  blocking.block_rows =
+      is_dot ? even_piece(a.rows, std::min(kChunkOfABytes / row_bytes, kMostRows), kernels.dot_rows)
+             : even_piece(a.rows, kMostRows, kernels.outer_rows);
+
+  const bool unpacked = blocking.form == Form::kOuter && blocking.b_in_place;
+  int64_t columns = unpacked ? kMostColumnsUnpacked : kMostColumns;
+  if (threads > 1) {
+    const int64_t tasks = threads * (is_dot ? kTasksPerThread : unpacked ? 1 : kTasksPerThread / 2);
+    columns = std::min(columns,
+                       divide_up(b.rows, divide_up(tasks, divide_up(a.rows, blocking.block_rows))));
+  }
+  blocking.block_columns = even_piece(b.rows, round_up(columns, kColumnUnit), kColumnUnit);
+  // While all of A stays in the cache, B is best read in the order in which it lies.
+  const bool reads_whole_rows = is_dot && blocking.b_in_place && depth > blocking.chunk &&
+                                blocking.block_rows * depth * item <= kChunkOfABytes;
+  blocking.panel_columns = reads_whole_rows ? 4 : blocking.block_columns;
+
+  if (blocking.a_access == Blocking::Rows::kPackedByDepth) {
+    blocking.a_stride = padded(round_up(blocking.block_rows, kernels.strip) * size_of(compute));
+    blocking.a_chunk_bytes = steps * blocking.a_stride;
+  } else if (blocking.a_access != Blocking::Rows::kInPlace) {
+    blocking.a_stride = row_bytes;
+    blocking.a_chunk_bytes = blocking.block_rows * row_bytes;
+  }
+  if (is_dot && !blocking.interleaves_a_itself) blocking.a_staging_bytes = blocking.a_chunk_bytes;
+  blocking.keeps_a = depth <= blocking.chunk ||
+                     divide_up(depth, blocking.chunk) * blocking.a_chunk_bytes <= kKeptBytes;
+  const int64_t width = round_up(blocking.block_columns, kColumnUnit);
+  blocking.c_stride = padded(width * size_of(compute));
+  if (!blocking.b_in_place)
+    blocking.b_copy_bytes =
+        round_up<int64_t>(width * blocking.chunk * size_of(blocking.b_dtype), 64);
+  if (!is_dot) {
+    const int64_t packed_columns = blocking.form == Form::kOuter && unpacked ? kColumnUnit : width;
+    blocking.b_packed_bytes = (steps + 1) * packed_columns * size_of(compute);
+  }
+  return blocking;
+}
+
+int64_t useful_threads(int64_t rows, int64_t columns, int64_t depth) {
+  // About 5 microseconds' worth. Reading the weight costs as much as a few more rows.
+  constexpr double kTermsPerThread = 300'000;
+  const double terms = (static_cast<double>(rows) + 4) * static_cast<double>(columns) *
+                       static_cast<double>(depth + 8);
+  return static_cast<int64_t>(std::min(terms / kTermsPerThread, 1e6));
+}
+
+}  // namespace dnnact::linear

@@ -1,0 +1,55 @@
+// Every decision about how a product runs on dnnact's own kernels, as a value. The order of a sum
+// follows from the form, the format and the depth alone.
+#pragma once
+
+#include "ops/linear/matrix.h"
+#include "ops/linear/simd/kernel_set.h"
+
+namespace dnnact::linear {
+
+struct Blocking {
+  enum class Form : uint8_t {
+    kDot,          // B's depth is its fast axis
+    kOuter,        // B's columns are, and there are too few rows to pay for packing it
+    kOuterPacked,  // the same sums, on a packed block of B
+  };
+  // How kernels get at A.
+  enum class Rows : uint8_t { kInPlace, kCopied, kPackedByDepth, kInterleaved };
+
+  Form form;
+  Format format;
+  Rows a_access;
+  // What is interleaved is A itself in this format, or else a copy as `a_dtype`.
+  bool interleaves_a_itself;
+  Format a_format;
+  bool b_in_place;  // or else a block at a time is copied, as `b_dtype`
+  DType a_dtype;
+  DType b_dtype;
+
+  // A task is a block of rows by a block of columns. Its sums are taken a chunk of the depth at a
+  // time, and the chunks are added in order.
+  int64_t block_rows;
+  int64_t block_columns;
+  int64_t chunk;
+  // Within a task, this many columns go through all the chunks before the next.
+  int64_t panel_columns;
+  // Whether a thread keeps all the chunks of its block of A, for its next task.
+  bool keeps_a;
+
+  int64_t a_stride;  // of a copy: between its rows or, packed by depth, between its steps
+  int64_t a_chunk_bytes;
+  int64_t a_staging_bytes;
+  int64_t c_stride;
+  int64_t b_copy_bytes;
+  int64_t b_packed_bytes;
+};
+
+// For a (rows x depth) times the transpose of b (columns x depth). `by_columns` says that b's first
+// axis is its faster one.
+Blocking choose_blocking(const Matrix& a, const Matrix& b, bool by_columns, DType compute,
+                         int threads);
+
+// How many threads such a product could keep busy for long enough to be worth waking.
+int64_t useful_threads(int64_t rows, int64_t columns, int64_t depth);
+
+}  // namespace dnnact::linear

@@ -1,0 +1,12 @@
+// A product on dnnact's own kernels. Nothing made from its operands outlives it.
+#pragma once
+
+#include "ops/linear/epilogue.h"
+
+namespace dnnact::linear {
+
+// epilogue(a (rows x depth) times the transpose of b (columns x depth)). `by_columns` says that b's
+// first axis is its faster one, and with the depth and the dtypes it fixes the order of each sum.
+void multiply(const Matrix& a, const Matrix& b, bool by_columns, const Epilogue& epilogue);
+
+}  // namespace dnnact::linear

@@ -1,0 +1,55 @@
+#include "ops/linear/plan.h"
+
+#include "ops/linear/cpu/multiply.h"
+#include "ops/packed_weight.h"
+#include "runtime/isa.h"
+
+namespace dnnact::linear {
+namespace {
+
+// A packed weight that oneDNN has reordered is unpacked for the call.
+template <class Use>
+void with_matrix(const View& weight, const Use& use) {
+  if (weight.packed == nullptr) return use(as_matrix(weight).value_or(Matrix{}));
+  const auto storage = weight.packed->storage();
+  if (const View* plain = storage->plain()) return use(as_matrix(*plain).value_or(Matrix{}));
+  const Temporary unpacked(weight.dtype, weight.shape);
+  storage->unpack(unpacked.view());
+  use(unpacked.matrix());
+}
+
+class SimdPlan : public LinearPlan {
+ public:
+  SimdPlan(const Key& source, Problem&& problem)
+      : LinearPlan(source, std::move(problem)),
+        is_transposed_(!request.inputs[kWeight].order.empty()) {}
+
+  std::string implementation() const override {
+    return std::string("simd:") + isa_name() + (is_transposed_ ? ":outer" : ":dot");
+  }
+
+ private:
+  void forward(const Matrix& x, const View& weight, const Epilogue& epilogue) const override {
+    with_matrix(weight, [&](const Matrix& w) { multiply(x, w, is_transposed_, epilogue); });
+  }
+  void backward_data(const Matrix& dz, const View& weight,
+                     const Epilogue& epilogue) const override {
+    with_matrix(weight,
+                [&](const Matrix& w) { multiply(dz, w.transposed(), !is_transposed_, epilogue); });
+  }
+  void backward_weights(const Matrix& left, const Matrix& right,
+                        const Epilogue& epilogue) const override {
+    multiply(left.transposed(), right.transposed(), true, epilogue);
+  }
+  bool gives_transposed_gradient() const override { return is_transposed_; }
+
+  const bool is_transposed_;  // the weight lies as (K, N)
+};
+
+}  // namespace
+
+std::unique_ptr<Plan> simd_plan(const Key& key, Problem&& problem) {
+  return std::make_unique<SimdPlan>(key, std::move(problem));
+}
+
+}  // namespace dnnact::linear

@@ -1,0 +1,12 @@
+// linear, alone and with each activation.
+#pragma once
+
+#include <vector>
+
+#include "cache/operation.h"
+
+namespace dnnact::linear {
+
+void add_operations(std::vector<Operation>& operations);
+
+}  // namespace dnnact::linear

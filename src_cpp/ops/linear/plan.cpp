@@ -1,0 +1,166 @@
+#include "ops/linear/plan.h"
+
+#include "base/errors.h"
+#include "ops/elementwise/copy.h"
+#include "ops/elementwise/cpu/flat.h"
+#include "ops/elementwise/cpu/loop.h"
+#include "ops/elementwise/plan.h"
+#include "ops/linear/cpu/blocking.h"
+
+namespace dnnact::linear {
+namespace {
+
+Layout checked_result(const std::vector<InputSpec>& inputs) {
+  const Dims& x = inputs[kX].shape;
+  const Dims& weight = inputs[kWeight].shape;
+  if (x.empty() || weight.size() != 2 || weight[1] != x.back()) {
+    refuse(Fault::kValue, "x of shape ", x, " and weight of shape ", weight,
+           " do not fit: they must be (..., K) and (N, K)");
+  }
+  if (inputs[kBias].is_present && inputs[kBias].shape != Dims{weight[0]}) {
+    refuse(Fault::kValue, "bias has shape ", inputs[kBias].shape, ", but weight of shape ", weight,
+           " needs ", Dims{weight[0]});
+  }
+  Dims shape = x;
+  shape.back() = weight[0];
+  if (inputs[kResidual].is_present && inputs[kResidual].shape != shape) {
+    refuse(Fault::kValue, "residual has shape ", inputs[kResidual].shape,
+           ", but the result has shape ", shape);
+  }
+  DType dtype = inputs[kX].dtype;
+  for (const InputSpec& input : inputs)
+    dtype = input.is_present ? promote(dtype, input.dtype) : dtype;
+  return dense_layout(dtype, shape, {});
+}
+
+bool any_layout(const Matrix& /*matrix*/) { return true; }
+bool plain_rows(const Matrix& matrix) { return matrix.has_plain_rows(); }
+
+View transposed(const View& view) {
+  View other = view;
+  std::swap(other.shape[0], other.shape[1]);
+  std::swap(other.strides[0], other.strides[1]);
+  return other;
+}
+
+// Calls `multiply` with an epilogue that writes `out`, through a temporary if it is awkward.
+// `addend` may be null.
+template <class Multiply>
+void write_to(const View& out, const View* addend, Epilogue& epilogue, const Multiply& multiply) {
+  std::optional<Temporary> temporary;
+  const std::optional<Matrix> direct = as_matrix(out);
+  const bool is_direct = direct && direct->has_plain_rows();
+  epilogue.out = is_direct ? *direct : temporary.emplace(out.dtype, out.shape).matrix();
+  if (addend != nullptr) {
+    const std::optional<Matrix> own = as_matrix(*addend);
+    const bool is_ready = own && own->has_plain_rows();
+    // The result's dtype holds the addend exactly, so the place of the result will do for its copy.
+    if (!is_ready) elementwise::copy(*addend, temporary ? temporary->view() : out);
+    epilogue.addend = is_ready ? *own : epilogue.out;
+  }
+  multiply(epilogue);
+  if (temporary) elementwise::copy(temporary->view(), out);
+}
+
+}  // namespace
+
+Problem::Problem(Request unpacked, const elementwise::FormulaInfo* fused,
+                 const elementwise::Reals& given)
+    : request(std::move(unpacked)),
+      activation(fused),
+      result(checked_result(request.inputs)),
+      compute(compute_type(result.dtype)),
+      columns(request.inputs[kWeight].shape[0]),
+      depth(request.inputs[kWeight].shape[1]) {
+  if (activation != nullptr) reals = elementwise::checked_reals(*activation, given, compute);
+  Dims leading = result.shape;
+  leading.back() = 1;
+  rows = element_count(leading);
+}
+
+LinearPlan::LinearPlan(const Key& source, Problem&& problem)
+    : Plan(source, std::move(problem.request)),
+      compute_(problem.compute),
+      rows_(problem.rows),
+      columns_(problem.columns),
+      depth_(problem.depth),
+      activation_(problem.activation),
+      reals_(problem.reals),
+      is_long_(useful_threads(rows_, columns_, depth_) > 1) {
+  results = {problem.result};
+  if (activation_ != nullptr) results.push_back(dense_layout(compute_, problem.result.shape, {}));
+  for (const InputSpec& input : request.inputs)
+    gradients.push_back(dense_layout(input.dtype, input.shape, input.order));
+}
+
+bool LinearPlan::may_overwrite(Pass pass, int /*output*/, int input) const {
+  return pass == Pass::kForward && input == kResidual;
+}
+
+Extent LinearPlan::extent(int /*result*/, int axis) const {
+  return axis + 1 == results[0].shape.size() ? Extent{kWeight, 0} : Extent{kX, axis};
+}
+
+void LinearPlan::run(const Arguments& arguments) const {
+  if (arguments.pass != Pass::kForward) return run_backward(arguments);
+  const auto& outputs = arguments.outputs;
+  run_forward(arguments, *outputs[0], outputs.size() > 1 ? outputs[1] : nullptr, true);
+}
+
+void LinearPlan::run_forward(const Arguments& arguments, const View& out, const View* kept,
+                             bool activates) const {
+  const auto& inputs = arguments.inputs;
+  std::optional<Temporary> x_copy;
+  std::optional<Temporary> bias_copy;
+  const Matrix x = matrix_or_copy(*inputs[kX], any_layout, inputs[kX]->dtype, x_copy);
+  Epilogue epilogue{compute_, {}};
+  if (const View* bias = inputs[kBias]) {
+    const auto never = [](const Matrix& /*matrix*/) { return false; };
+    epilogue.bias = matrix_or_copy(
+        *bias, elementwise::kernels_take(compute_, bias->dtype) ? plain_rows : +never, compute_,
+        bias_copy);
+  }
+  if (kept != nullptr) epilogue.kept = Matrix::dense(kept->data, compute_, rows_, columns_);
+  epilogue.activation = activates ? activation_ : nullptr;
+  epilogue.reals = reals_;
+  write_to(out, inputs[kResidual], epilogue,
+           [&](const Epilogue& ready) { forward(x, *inputs[kWeight], ready); });
+}
+
+void LinearPlan::run_backward(const Arguments& arguments) const {
+  const auto& inputs = arguments.inputs;
+  const auto& outputs = arguments.outputs;
+  const bool adds = arguments.accumulate;
+  std::optional<Temporary> dz_copy;
+  const View* dz = arguments.incoming;
+  if (activation_ != nullptr) {
+    dz = &dz_copy.emplace(compute_, results[0].shape).view();
+    if (arguments.kept.empty()) run_forward(arguments, *dz, nullptr, false);
+    elementwise::apply_backward(*activation_, reals_, *arguments.incoming,
+                                arguments.kept.empty() ? *dz : *arguments.kept[0], *dz);
+  }
+  for (const int input : {kBias, kResidual}) {
+    if (outputs[input] != nullptr) elementwise::sum_into(*dz, *outputs[input], compute_, adds);
+  }
+  if (outputs[kX] == nullptr && outputs[kWeight] == nullptr) return;
+
+  // dz is a matrix already if it has a copy.
+  const Matrix terms = matrix_or_copy(*dz, any_layout, dz->dtype, dz_copy);
+  if (const View* dx = outputs[kX]) {
+    Epilogue epilogue{compute_, {}};
+    write_to(*dx, adds ? dx : nullptr, epilogue,
+             [&](const Epilogue& ready) { backward_data(terms, *inputs[kWeight], ready); });
+  }
+  if (outputs[kWeight] != nullptr) {
+    std::optional<Temporary> x_copy;
+    const Matrix x = matrix_or_copy(*inputs[kX], any_layout, inputs[kX]->dtype, x_copy);
+    const bool swaps = gives_transposed_gradient();
+    const View dweight = swaps ? transposed(*outputs[kWeight]) : *outputs[kWeight];
+    Epilogue epilogue{compute_, {}};
+    write_to(dweight, adds ? &dweight : nullptr, epilogue, [&](const Epilogue& ready) {
+      backward_weights(swaps ? x : terms, swaps ? terms : x, ready);
+    });
+  }
+}
+
+}  // namespace dnnact::linear

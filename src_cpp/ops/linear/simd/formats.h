@@ -1,0 +1,87 @@
+// How each Format is read and multiplied.
+#pragma once
+
+#include "ops/linear/simd/kernel_set.h"
+#include "simd/dot_sums.h"
+#include "simd/storage.h"
+
+namespace dnnact::linear {
+namespace {
+
+using namespace simd;
+
+#if DNNACT_REGISTER_BYTES == 64 || defined(__aarch64__)
+constexpr int kRegisterCount = 32;
+#else
+constexpr int kRegisterCount = 16;
+#endif
+
+template <class Stored, Reg (*kWiden)(Stored)>
+struct Widened {
+  using Raw = Stored;
+  // The elements along the depth that one lane multiplies at once.
+  static constexpr int64_t kPerLane = 1;
+  static constexpr int64_t kItemBytes = sizeof(Raw) / kLanes;
+
+  static DNNACT_FN Reg widen(Raw raw) { return kWiden(raw); }
+  // A register's worth of columns.
+  static DNNACT_FN Reg across(const char* from, int64_t /*stride*/) {
+    return kWiden(load<Raw>(from));
+  }
+  static DNNACT_FN Reg repeat(const char* from) { return broadcast(load<Real>(from)); }
+  static DNNACT_FN Reg accumulate(Reg a, Reg b, Reg sum) { return multiply_add(a, b, sum); }
+};
+
+using PlainFormat = Widened<Reg, unchanged>;
+#if DNNACT_LANE_BITS == 32
+using Float16Format = Widened<Halves, from_float16>;
+using BFloat16Format = Widened<Halves, from_bfloat16>;
+#endif
+
+#if DNNACT_LANE_BITS == 32 && DNNACT_REGISTER_BYTES == 64
+#define DNNACT_HAS_PAIRS 1
+
+// Pairs that lie side by side already.
+struct PackedPairs : PlainFormat {
+  static DNNACT_FN Reg repeat(const char* from) { return (Reg)(load<Natural>(from) + Bits{}); }
+  // In assembly, since the rest of this object must run where the instruction is missing.
+  static DNNACT_FN Reg accumulate(Reg a, Reg b, Reg sum) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+  }
+};
+
+struct PairsFormat : PackedPairs {
+  static constexpr int64_t kPerLane = 2;
+  static constexpr int64_t kItemBytes = 2;
+
+  static DNNACT_FN Reg across(const char* from, int64_t stride) {
+    const auto first = (Bits)_mm512_cvtepu16_epi32(load<__m256i>(from));
+    return (Reg)(first | to_upper_halves(load<Halves>(from + stride)));
+  }
+};
+#endif
+
+// Calls use(std::integral_constant<int, count>) for a count from 1 to kMost.
+template <int kMost, class Use>
+DNNACT_FN void with_constant(int64_t count, const Use& use) {
+  if constexpr (kMost > 1) {
+    if (count < kMost) return with_constant<kMost - 1>(count, use);
+  }
+  use(std::integral_constant<int, kMost>{});
+}
+
+// Cuts `rows` into as few tiles of at most kMost as possible, as evenly as possible.
+template <int kMost>
+struct RowTiles {
+  DNNACT_FN explicit RowTiles(int64_t rows)
+      : count((rows + kMost - 1) / kMost), height(rows / count), taller(rows % count) {}
+  DNNACT_FN int64_t rows_of(int64_t tile) const { return height + (tile < taller ? 1 : 0); }
+
+  int64_t count;
+  int64_t height;
+  int64_t taller;
+};
+
+}  // namespace
+}  // namespace dnnact::linear

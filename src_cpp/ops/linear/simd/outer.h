@@ -1,0 +1,116 @@
+// Tiles of outer products: each element of A is repeated over a strip of B's columns.
+#pragma once
+
+#include "ops/linear/simd/formats.h"
+
+namespace dnnact::linear {
+namespace {
+
+constexpr int kStripRegisters = kRegisterCount == 32 ? 4 : 2;
+constexpr int kOuterRows = kHasFma ? 6 : 4;
+constexpr int64_t kStrip = kStripRegisters * kLanes;
+
+template <class F, int kRows, bool kInPlace>
+void outer_tile(const Block& block, const char* a, const char* b, int64_t b_stride, int64_t steps,
+                char* c, const char* ahead) {
+  const int64_t a_stride = block.a_row_stride;
+  const int64_t a_step = block.a_depth_stride;
+  const int64_t c_stride = block.c_stride;
+  const auto each = [](const auto& use) DNNACT_INLINE {
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 4
+      for (int j = 0; j < kStripRegisters; ++j) use(row, j);
+    }
+  };
+  const auto in_c = [&](int row, int j)
+                        DNNACT_INLINE { return c + row * c_stride + j * kRegisterBytes; };
+  Reg sums[kRows][kStripRegisters] = {};
+  if (block.start == Start::kResume)
+    each([&](int row, int j) DNNACT_INLINE { sums[row][j] = load(in_c(row, j)); });
+  for (; steps > 0; --steps, a += a_step, b += F::kPerLane * b_stride) {
+    if constexpr (kInPlace) {
+      for (int64_t i = 0; i < F::kPerLane; ++i, ahead += b_stride)
+        prefetch<kStrip * F::kItemBytes>(ahead);
+    }
+    Reg columns[kStripRegisters];
+#pragma GCC unroll 4
+    for (int j = 0; j < kStripRegisters; ++j)
+      columns[j] = in_register(F::across(b + j * kLanes * F::kItemBytes, b_stride));
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+      const Reg repeated = in_register(F::repeat(a + row * a_stride));
+#pragma GCC unroll 4
+      for (int j = 0; j < kStripRegisters; ++j)
+        sums[row][j] = F::accumulate(repeated, columns[j], sums[row][j]);
+    }
+  }
+  if (block.start == Start::kAdd)
+    each([&](int row, int j) DNNACT_INLINE { sums[row][j] = load(in_c(row, j)) + sums[row][j]; });
+  each([&](int row, int j) DNNACT_INLINE { store(in_c(row, j), sums[row][j]); });
+}
+
+// For a few rows of B at a time, which stream from memory side by side.
+template <class F>
+void outer(const Block& block) {
+  const RowTiles<kOuterRows> tiles(block.rows);
+  for (int64_t first = 0; first < block.columns; first += kStrip) {
+    const int64_t offset = first * F::kItemBytes;
+    for (int64_t tile = 0, row = 0; tile < tiles.count; row += tiles.rows_of(tile++)) {
+      with_constant<kOuterRows>(tiles.rows_of(tile), [&](auto count) DNNACT_INLINE {
+        outer_tile<F, count, true>(block, block.a + row * block.a_row_stride, block.b + offset,
+                                   block.b_stride, block.depth / F::kPerLane,
+                                   block.c + row * block.c_stride + first * kRealBytes,
+                                   block.next_b + offset);
+      });
+    }
+  }
+}
+
+// A tile's rows of A stay in the first-level cache while the strips, `b_stride` apart, pass by.
+template <class F, int kPerLane>
+void outer_packed(const Block& block) {
+  const RowTiles<kOuterRows> tiles(block.rows);
+  for (int64_t tile = 0, row = 0; tile < tiles.count; row += tiles.rows_of(tile++)) {
+    const char* strip = block.b;
+    for (int64_t first = 0; first < block.columns; first += kStrip, strip += block.b_stride) {
+      with_constant<kOuterRows>(tiles.rows_of(tile), [&](auto count) DNNACT_INLINE {
+        outer_tile<F, count, false>(block, block.a + row * block.a_row_stride, strip,
+                                    kStrip * kRealBytes, (block.depth + kPerLane - 1) / kPerLane,
+                                    block.c + row * block.c_stride + first * kRealBytes, nullptr);
+      });
+    }
+  }
+}
+
+template <class F>
+void pack(const char* b, int64_t b_stride, int64_t depth, int64_t columns, char* to,
+          int64_t to_stride, int64_t strip_stride) {
+  constexpr int64_t kStripBytes = kStrip * F::kItemBytes;
+  constexpr int64_t kRowsAhead = 6;
+  const auto pack_strip = [](const char* from, int64_t stride, char* into) DNNACT_INLINE {
+#pragma GCC unroll 4
+    for (int j = 0; j < kStripRegisters; ++j)
+      store(into + j * kRegisterBytes, F::across(from + j * kLanes * F::kItemBytes, stride));
+  };
+  for (int64_t k = 0; k < depth; k += F::kPerLane, b += F::kPerLane * b_stride, to += to_stride) {
+    const int64_t rows = depth - k < F::kPerLane ? depth - k : F::kPerLane;
+    char* into = to;
+    for (int64_t first = 0; first < columns; first += kStrip, into += strip_stride) {
+      const char* from = b + first * F::kItemBytes;
+      for (int64_t i = 0; i < F::kPerLane; ++i)
+        prefetch<kStripBytes>(from + (kRowsAhead + i) * b_stride);
+      if (usually(first + kStrip <= columns && rows == F::kPerLane)) {
+        pack_strip(from, b_stride, into);
+        continue;
+      }
+      char padded[F::kPerLane][kStripBytes] = {};
+      const int64_t bytes = (columns - first < kStrip ? columns - first : kStrip) * F::kItemBytes;
+      for (int64_t i = 0; i < rows; ++i) __builtin_memcpy(padded[i], from + i * b_stride, bytes);
+      pack_strip(padded[0], kStripBytes, into);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace dnnact::linear
