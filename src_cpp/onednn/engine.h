@@ -6,7 +6,7 @@
 
 namespace dnnact::onednn {
 
-// What a small primitive's code adds to the resident set, measured over 20,000 of them.
+// About what a small primitive's code adds to the resident set.
 constexpr size_t kBytesPerPrimitive = size_t{32} << 10;
 
 const dnnl::engine& engine();
