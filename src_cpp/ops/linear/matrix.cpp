@@ -50,19 +50,19 @@ Temporary::Temporary(DType dtype, const Dims& shape)
 }
 
 Matrix matrix_or_copy(const View& view, bool (*suits)(const Matrix&), DType dtype,
-                      std::optional<Temporary>& temporary) {
+                      std::unique_ptr<Temporary>& temporary) {
   if (const std::optional<Matrix> matrix = as_matrix(view); matrix && suits(*matrix))
     return *matrix;
-  const Temporary& made = temporary.emplace(dtype, view.shape);
-  elementwise::copy(view, made.view());
-  return made.matrix();
+  temporary = std::make_unique<Temporary>(dtype, view.shape);
+  elementwise::copy(view, temporary->view());
+  return temporary->matrix();
 }
 
-Matrix dense_matrix(const Matrix& matrix, DType dtype, std::optional<Temporary>& temporary) {
+Matrix dense_matrix(const Matrix& matrix, DType dtype, std::unique_ptr<Temporary>& temporary) {
   if (is_dense(matrix, dtype)) return matrix;
-  const Temporary& made = temporary.emplace(dtype, Dims{matrix.rows, matrix.columns});
-  elementwise::copy(matrix.view(), made.view());
-  return made.matrix();
+  temporary = std::make_unique<Temporary>(dtype, Dims{matrix.rows, matrix.columns});
+  elementwise::copy(matrix.view(), temporary->view());
+  return temporary->matrix();
 }
 
 const char* dense_or_copy(const Matrix& matrix, DType dtype, Scratch& scratch) {

@@ -1,6 +1,7 @@
 // Arrays as matrices, whose rows are all the leading axes.
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "base/view.h"
@@ -74,10 +75,10 @@ class Temporary {
 // The array itself if it is a matrix that `suits`; otherwise a copy as `dtype`, made in
 // `temporary`.
 Matrix matrix_or_copy(const View& view, bool (*suits)(const Matrix&), DType dtype,
-                      std::optional<Temporary>& temporary);
+                      std::unique_ptr<Temporary>& temporary);
 
 // A matrix that is dense, in C order, aligned and of `dtype`: the one given, or else a copy.
-Matrix dense_matrix(const Matrix& matrix, DType dtype, std::optional<Temporary>& temporary);
+Matrix dense_matrix(const Matrix& matrix, DType dtype, std::unique_ptr<Temporary>& temporary);
 // The same in a thread's scratch memory.
 const char* dense_or_copy(const Matrix& matrix, DType dtype, Scratch& scratch);
 

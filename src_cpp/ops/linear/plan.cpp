@@ -47,10 +47,14 @@ View transposed(const View& view) {
 // `addend` may be null.
 template <class Multiply>
 void write_to(const View& out, const View* addend, Epilogue& epilogue, const Multiply& multiply) {
-  std::optional<Temporary> temporary;
+  std::unique_ptr<Temporary> temporary;
   const std::optional<Matrix> direct = as_matrix(out);
-  const bool is_direct = direct && direct->has_plain_rows();
-  epilogue.out = is_direct ? *direct : temporary.emplace(out.dtype, out.shape).matrix();
+  if (direct && direct->has_plain_rows()) {
+    epilogue.out = *direct;
+  } else {
+    temporary = std::make_unique<Temporary>(out.dtype, out.shape);
+    epilogue.out = temporary->matrix();
+  }
   if (addend != nullptr) {
     const std::optional<Matrix> own = as_matrix(*addend);
     const bool is_ready = own && own->has_plain_rows();
@@ -110,8 +114,8 @@ void LinearPlan::run(const Arguments& arguments) const {
 void LinearPlan::run_forward(const Arguments& arguments, const View& out, const View* kept,
                              bool activates) const {
   const auto& inputs = arguments.inputs;
-  std::optional<Temporary> x_copy;
-  std::optional<Temporary> bias_copy;
+  std::unique_ptr<Temporary> x_copy;
+  std::unique_ptr<Temporary> bias_copy;
   const Matrix x = matrix_or_copy(*inputs[kX], any_layout, inputs[kX]->dtype, x_copy);
   Epilogue epilogue{compute_, {}};
   if (const View* bias = inputs[kBias]) {
@@ -131,10 +135,11 @@ void LinearPlan::run_backward(const Arguments& arguments) const {
   const auto& inputs = arguments.inputs;
   const auto& outputs = arguments.outputs;
   const bool adds = arguments.accumulate;
-  std::optional<Temporary> dz_copy;
+  std::unique_ptr<Temporary> dz_copy;
   const View* dz = arguments.incoming;
   if (activation_ != nullptr) {
-    dz = &dz_copy.emplace(compute_, results[0].shape).view();
+    dz_copy = std::make_unique<Temporary>(compute_, results[0].shape);
+    dz = &dz_copy->view();
     if (arguments.kept.empty()) run_forward(arguments, *dz, nullptr, false);
     elementwise::apply_backward(*activation_, reals_, *arguments.incoming,
                                 arguments.kept.empty() ? *dz : *arguments.kept[0], *dz);
@@ -152,7 +157,7 @@ void LinearPlan::run_backward(const Arguments& arguments) const {
              [&](const Epilogue& ready) { backward_data(terms, *inputs[kWeight], ready); });
   }
   if (outputs[kWeight] != nullptr) {
-    std::optional<Temporary> x_copy;
+    std::unique_ptr<Temporary> x_copy;
     const Matrix x = matrix_or_copy(*inputs[kX], any_layout, inputs[kX]->dtype, x_copy);
     const bool swaps = gives_transposed_gradient();
     const View dweight = swaps ? transposed(*outputs[kWeight]) : *outputs[kWeight];

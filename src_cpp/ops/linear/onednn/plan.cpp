@@ -150,7 +150,7 @@ class OneDnnPlan : public LinearPlan {
   void forward(const Matrix& x, const View& weight, const Epilogue& epilogue) const override {
     const Blocks& blocks = forward_.blocks;
     const int64_t panels = forward_.panels();
-    std::optional<Temporary> x_copy;
+    std::unique_ptr<Temporary> x_copy;
     const Matrix rows = dense_matrix(x, blocks.dtype(), x_copy);
     share(blocks.count() * panels, blocks, &weight, [&](BlockReader* reader, int64_t task) {
       const int64_t block = task / panels;
@@ -184,7 +184,7 @@ class OneDnnPlan : public LinearPlan {
   void backward_weights(const Matrix& dz, const Matrix& x,
                         const Epilogue& epilogue) const override {
     const Blocks& blocks = backward_.blocks;
-    std::optional<Temporary> x_copy;
+    std::unique_ptr<Temporary> x_copy;
     const Matrix rows = dense_matrix(x, kFloat, x_copy);
     share(blocks.count(), blocks, nullptr, [&](BlockReader* /*reader*/, int64_t block) {
       const Range columns = blocks.columns_of(block);

@@ -131,6 +131,8 @@ void dot(const Block& block) {
   // each takes a part of every row, and with many a part of one.
   constexpr int64_t kStep = kLanes * F::kPerLane;
   const int64_t row_bytes = (block.depth + kStep - 1) / kStep * kRegisterBytes;
+  // The processor finds rows of a few cache lines by itself.
+  const bool is_short = block.b_stride > 0 && block.b_stride <= 256;
   const bool all_rows = tiles.count < kDotColumns;
   const int64_t parts = all_rows ? tiles.count : tiles.count / kDotColumns;
   const int64_t step = (sizeof(typename F::Raw) + parts - 1) / parts;
@@ -147,8 +149,9 @@ void dot(const Block& block) {
       const char* from =
           all_rows ? next + tile * part_bytes
                    : next + tile % kDotColumns * block.b_stride + tile / kDotColumns * part_bytes;
-      const bool has_a_part = all_rows || tile < parts * kDotColumns;
-      const Lookahead ahead{has_a_part ? from : next, has_a_part ? step : 0, all_rows};
+      const bool has_a_part = !is_short && (all_rows || tile < parts * kDotColumns);
+      const Lookahead ahead =
+          has_a_part ? Lookahead{from, step, all_rows} : Lookahead{next, 0, false};
       const int64_t rows = tiles.rows_of(tile);
       with_constant<kDotRows>(
           rows, [&](auto count) DNNACT_INLINE { DotTile<F, count>::run(block, a, b, c, ahead); });
