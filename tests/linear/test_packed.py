@@ -13,7 +13,7 @@ import torch
 import dnnact
 from tests.conftest import HAS_ONEDNN, ROOT, needs_onednn, run_python
 from tests.support.calls import every_dtype
-from tests.support.products import check_forward
+from tests.support.products import check_backward, check_forward
 from tests.support.rules import assert_same_bits, normal
 
 # It must never change, and must always open.
@@ -75,6 +75,18 @@ def test_equal_layers_share_an_entry_and_keep_their_own_weights():
     ) and "linear(packed=True)" in dnnact.cache_report()
     assert dnnact.explain("linear", x, layers[0]).backend == "simd"
     assert "no float64" in dnnact.explain("linear", x.astype("f8"), dnnact.pack(layers[0])).reason
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+@pytest.mark.parametrize("rows", [1, 37, 300])
+def test_threads_divide_the_sum_of_the_input_gradient(rows, threads):
+    dnnact.configure(num_threads=threads)
+    x, weight, dy = normal((rows, 700), seed=1), normal((1500, 700)), normal((rows, 1500), seed=2)
+    dx, packed = x.copy(), dnnact.pack(weight)
+    keywords = {"out": (dx, None, None, None), "needs": (True, False, False, False)}
+    got = dnnact.linear_backward(dy, x, packed, accumulate=True, **keywords)
+    backend = dnnact.explain("linear", x, packed).backend
+    check_backward(got, dy, x, weight, backend=backend, before=(x, None, None, None))
 
 
 @needs_onednn

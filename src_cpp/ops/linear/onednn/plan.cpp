@@ -77,15 +77,20 @@ Matrix float_buffer(Scratch& scratch, int64_t rows, int64_t columns) {
   return Matrix::dense(scratch.take(rows * columns * size_of(kFloat)), kFloat, rows, columns);
 }
 
+// Both are dense.
+void add(char* terms, const Matrix& sums) {
+  using namespace elementwise;
+  convert(dense_port(terms, kFloat), dense_port(sums.data, kFloat, Store::kAdd),
+          sums.rows * sums.columns);
+}
+
 // Lets `produce` write the first terms into `sums`, and adds any later ones.
 template <class Produce>
 void add_to(const Matrix& sums, bool is_first, const Produce& produce) {
   if (is_first) return produce(sums.data);
   char* terms = float_buffer(buffers.terms, sums.rows, sums.columns).data;
   produce(terms);
-  using namespace elementwise;
-  convert(dense_port(terms, kFloat), dense_port(sums.data, kFloat, Store::kAdd),
-          sums.rows * sums.columns);
+  add(terms, sums);
 }
 
 class OneDnnPlan : public LinearPlan {
@@ -166,19 +171,37 @@ class OneDnnPlan : public LinearPlan {
   void backward_data(const Matrix& dz, const View& weight,
                      const Epilogue& epilogue) const override {
     const Blocks& blocks = backward_.blocks;
-    share(backward_.panels(), blocks, &weight, [&](BlockReader* reader, int64_t panel) {
+    const int64_t panels = backward_.panels();
+    // With fewer panels than threads, groups of blocks have sums of their own, which are then
+    // added.
+    const int64_t threads =
+        std::clamp<int64_t>(useful_threads(rows_, columns_, depth_), 1, usable_threads());
+    const int64_t groups = std::min(divide_up(threads, panels), blocks.count());
+    const Temporary parts(kFloat, {groups > 1 ? groups * rows_ : 0, depth_});
+    const auto part_of = [&](int64_t group, Range rows) {
+      return parts.matrix().part({group * rows_ + rows.first, rows.count}, {0, depth_});
+    };
+    share(panels * groups, blocks, &weight, [&](BlockReader* reader, int64_t task) {
+      const int64_t panel = task / groups;
+      const int64_t group = task % groups;
       const Range rows = backward_.rows_of(panel);
-      const Matrix sums = float_buffer(buffers.sums, rows.count, depth_);
-      for (int64_t block = 0; block < blocks.count(); ++block) {
+      const Matrix sums =
+          groups > 1 ? part_of(group, rows) : float_buffer(buffers.sums, rows.count, depth_);
+      for (int64_t block = group; block < blocks.count(); block += groups) {
         backward_.each_piece(panel, block, [&](const InnerProduct& product, Range piece) {
           const char* terms =
               dense_or_copy(dz.part(piece, blocks.columns_of(block)), kFloat, buffers.left);
-          add_to(sums.part({piece.first - rows.first, piece.count}, {0, depth_}), block == 0,
+          add_to(sums.part({piece.first - rows.first, piece.count}, {0, depth_}), block == group,
                  [&](char* to) { product.backward_data(terms, reader->block(block), to); });
         });
       }
-      epilogue(sums, rows.first, 0);
+      if (groups == 1) epilogue(sums, rows.first, 0);
     });
+    if (groups == 1) return;
+    const FloatMode mode(false);
+    const Matrix total = part_of(0, {0, rows_});
+    for (int64_t group = 1; group < groups; ++group) add(part_of(group, {0, rows_}).data, total);
+    epilogue(total, 0, 0);
   }
 
   void backward_weights(const Matrix& dz, const Matrix& x,
