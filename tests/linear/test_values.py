@@ -158,6 +158,18 @@ def test_long_sums_of_like_terms(order, dtype):
     check_forward(dnnact.linear(x, weight, residual=residual, backend="simd"), x, weight)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, BFLOAT16], ids=str)
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("rows", [2, 20])
+def test_sums_in_which_every_addition_is_a_lost_tie(rows, order, dtype):
+    # After the 1 come halves of its last place: as single terms, and then as sums of 256.
+    x, weight = np.full((rows, 65_536), 2.0**-32, dtype), np.ones((70, 65_536), dtype, order)
+    x[0, :256], x[1:, :512], x[:, 0] = 2.0**-24, 2.0**-24, 1
+    residual = np.zeros((rows, 70), np.float32)
+    y = dnnact.linear(x, weight, residual=residual, backend="simd")
+    assert np.abs(y / as_float64(x).sum(1, keepdims=True) - 1).max() <= 2e-5
+
+
 @every_way
 @pytest.mark.parametrize("dtype", [np.float32, BFLOAT16], ids=str)
 def test_nan_stays_in_its_row_or_column_and_survives_relu(way, dtype):

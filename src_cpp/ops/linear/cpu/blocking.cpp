@@ -76,7 +76,7 @@ Blocking choose_blocking(const Matrix& a, const Matrix& b, bool by_columns, DTyp
   const int64_t item = size_of(blocking.a_dtype);
   const int64_t per_lane = size_of(compute) / item;
   const bool is_dot = blocking.form == Form::kDot;
-  blocking.chunk = even_piece(depth, is_dot ? kDotChunkBytes / item : kOuterChunk * per_lane, 32);
+  blocking.chunk = even_piece(depth, is_dot ? kDotChunkBytes / item : kOuterChunk, 32);
   const int64_t steps = divide_up(blocking.chunk, per_lane);
   const int64_t row_bytes = padded(steps * size_of(compute));
   blocking.block_rows =
@@ -112,7 +112,7 @@ Blocking choose_blocking(const Matrix& a, const Matrix& b, bool by_columns, DTyp
     blocking.b_copy_bytes =
         round_up<int64_t>(width * blocking.chunk * size_of(blocking.b_dtype), 64);
   if (!is_dot) {
-    const int64_t packed_columns = blocking.form == Form::kOuter && unpacked ? kColumnUnit : width;
+    const int64_t packed_columns = unpacked ? kColumnUnit : width;
     blocking.b_packed_bytes = (steps + 1) * packed_columns * size_of(compute);
   }
   return blocking;

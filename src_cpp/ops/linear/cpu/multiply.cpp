@@ -17,6 +17,8 @@ using Form = Blocking::Form;
 
 // Rows of B that stream from memory side by side. More would fight over the same cache sets.
 constexpr int64_t kStreams = 8;
+// Chunks are added up in runs, and then the runs. One long run would round as often as a chunk.
+constexpr int64_t kChunksPerRun = 32;
 
 Range piece(int64_t first, int64_t most, int64_t end) {
   return {first, std::min(most, end - first)};
@@ -37,10 +39,12 @@ class Worker {
     const int64_t chunks =
         blocking.keeps_a && a.columns > blocking.chunk ? divide_up(a.columns, blocking.chunk) : 1;
     const int64_t partial_bytes = blocking.form == Form::kOuter ? c_bytes : 0;
+    const int64_t run_bytes = a.columns > kChunksPerRun * blocking.chunk ? c_bytes : 0;
     thread_local Scratch scratch;
-    c_ = scratch.take(c_bytes + partial_bytes + chunks * blocking.a_chunk_bytes +
+    c_ = scratch.take(c_bytes + run_bytes + partial_bytes + chunks * blocking.a_chunk_bytes +
                       blocking.a_staging_bytes + blocking.b_copy_bytes + blocking.b_packed_bytes);
-    partial_ = c_ + c_bytes;
+    later_run_ = c_ + c_bytes;
+    partial_ = later_run_ + run_bytes;
     a_copy_ = partial_ + partial_bytes;
     a_staging_ = a_copy_ + chunks * blocking.a_chunk_bytes;
     b_copy_ = a_staging_ + blocking.a_staging_bytes;
@@ -64,20 +68,24 @@ class Worker {
     const int64_t end = columns.first + columns.count;
     for (int64_t first = columns.first; first < end; first += blocking_.panel_columns) {
       const Range panel = piece(first, blocking_.panel_columns, end);
+      const int64_t offset = (first - columns.first) * item_;
       for (int64_t k = 0, index = 0; k < depth; k += blocking_.chunk, ++index) {
         const Range chunk = piece(k, blocking_.chunk, depth);
         Block block{};
-        block.c = c_ + (first - columns.first) * item_;
+        const bool in_first_run = index < kChunksPerRun;
+        block.c = (in_first_run ? c_ : later_run_) + offset;
         block.c_stride = blocking_.c_stride;
         block.rows = rows.count;
         block.columns = panel.count;
         block.depth = chunk.count;
-        block.start = k == 0 ? Start::kZero : Start::kAdd;
+        block.start = index % kChunksPerRun == 0 ? Start::kZero : Start::kAdd;
         place_a(block, rows, chunk, index);
         place_b(block, panel, chunk);
         blocking_.form == Form::kDot     ? kernels_.dot[format_](block)
         : blocking_.form == Form::kOuter ? run_unpacked(block)
                                          : run_packed(block);
+        const bool ends_run = (index + 1) % kChunksPerRun == 0 || k + chunk.count == depth;
+        if (ends_run && !in_first_run) add(block.c, c_ + offset, rows.count, panel.count);
       }
       if (blocking_.keeps_a) kept_row_ = rows.first;
     }
@@ -175,10 +183,14 @@ class Worker {
       block.start = k == 0 ? Start::kZero : Start::kResume;
       kernels_.outer[format_](block);
     }
-    for (int64_t row = 0; whole.start == Start::kAdd && row < whole.rows; ++row) {
-      using namespace elementwise;
-      convert(dense_port(partial_ + row * whole.c_stride, epilogue_.compute),
-              dense_port(whole.c + row * whole.c_stride, epilogue_.compute, Store::kAdd), columns);
+    if (whole.start == Start::kAdd) add(partial_, whole.c, whole.rows, columns);
+  }
+
+  void add(char* from, char* to, int64_t rows, int64_t columns) const {
+    using namespace elementwise;
+    for (int64_t at = 0; at < rows * blocking_.c_stride; at += blocking_.c_stride) {
+      convert(dense_port(from + at, epilogue_.compute),
+              dense_port(to + at, epilogue_.compute, Store::kAdd), columns);
     }
   }
 
@@ -190,6 +202,7 @@ class Worker {
   const int format_;
   const int64_t item_;  // the bytes of the compute type
   char* c_;
+  char* later_run_;
   char* partial_;
   char* a_copy_;
   char* a_staging_;
