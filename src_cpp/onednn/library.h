@@ -6,6 +6,7 @@
 namespace dnnact::onednn {
 
 constexpr const char* kAbsent = "this build of dnnact has no oneDNN";
+constexpr const char* kNoFloat64 = "oneDNN has no float64";
 
 // Empty in a build without oneDNN.
 std::string version();

@@ -49,11 +49,9 @@ Temporary::Temporary(DType dtype, const Dims& shape)
   matrix_ = as_matrix(view_).value_or(Matrix{});
 }
 
-Matrix matrix_or_copy(const View& view, bool (*suits)(const Matrix&), DType dtype,
-                      std::unique_ptr<Temporary>& temporary) {
-  if (const std::optional<Matrix> matrix = as_matrix(view); matrix && suits(*matrix))
-    return *matrix;
-  temporary = std::make_unique<Temporary>(dtype, view.shape);
+Matrix matrix_or_copy(const View& view, std::unique_ptr<Temporary>& temporary) {
+  if (const std::optional<Matrix> matrix = as_matrix(view)) return *matrix;
+  temporary = std::make_unique<Temporary>(view.dtype, view.shape);
   elementwise::copy(view, temporary->view());
   return temporary->matrix();
 }

@@ -72,10 +72,8 @@ class Temporary {
   Matrix matrix_;
 };
 
-// The array itself if it is a matrix that `suits`; otherwise a copy as `dtype`, made in
-// `temporary`.
-Matrix matrix_or_copy(const View& view, bool (*suits)(const Matrix&), DType dtype,
-                      std::unique_ptr<Temporary>& temporary);
+// The array itself if it is a matrix; otherwise a copy, made in `temporary`.
+Matrix matrix_or_copy(const View& view, std::unique_ptr<Temporary>& temporary);
 
 // A matrix that is dense, in C order, aligned and of `dtype`: the one given, or else a copy.
 Matrix dense_matrix(const Matrix& matrix, DType dtype, std::unique_ptr<Temporary>& temporary);

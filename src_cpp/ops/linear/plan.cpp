@@ -33,9 +33,6 @@ Layout checked_result(const std::vector<InputSpec>& inputs) {
   return dense_layout(dtype, shape, {});
 }
 
-bool any_layout(const Matrix& /*matrix*/) { return true; }
-bool plain_rows(const Matrix& matrix) { return matrix.has_plain_rows(); }
-
 View transposed(const View& view) {
   View other = view;
   std::swap(other.shape[0], other.shape[1]);
@@ -116,13 +113,11 @@ void LinearPlan::run_forward(const Arguments& arguments, const View& out, const 
   const auto& inputs = arguments.inputs;
   std::unique_ptr<Temporary> x_copy;
   std::unique_ptr<Temporary> bias_copy;
-  const Matrix x = matrix_or_copy(*inputs[kX], any_layout, inputs[kX]->dtype, x_copy);
+  const Matrix x = matrix_or_copy(*inputs[kX], x_copy);
   Epilogue epilogue{compute_, {}};
   if (const View* bias = inputs[kBias]) {
-    const auto never = [](const Matrix& /*matrix*/) { return false; };
-    epilogue.bias = matrix_or_copy(
-        *bias, elementwise::kernels_take(compute_, bias->dtype) ? plain_rows : +never, compute_,
-        bias_copy);
+    const DType dtype = elementwise::kernels_take(compute_, bias->dtype) ? bias->dtype : compute_;
+    epilogue.bias = dense_matrix(as_matrix(*bias).value_or(Matrix{}), dtype, bias_copy);
   }
   if (kept != nullptr) epilogue.kept = Matrix::dense(kept->data, compute_, rows_, columns_);
   epilogue.activation = activates ? activation_ : nullptr;
@@ -150,7 +145,7 @@ void LinearPlan::run_backward(const Arguments& arguments) const {
   if (outputs[kX] == nullptr && outputs[kWeight] == nullptr) return;
 
   // dz is a matrix already if it has a copy.
-  const Matrix terms = matrix_or_copy(*dz, any_layout, dz->dtype, dz_copy);
+  const Matrix terms = matrix_or_copy(*dz, dz_copy);
   if (const View* dx = outputs[kX]) {
     Epilogue epilogue{compute_, {}};
     write_to(*dx, adds ? dx : nullptr, epilogue,
@@ -158,7 +153,7 @@ void LinearPlan::run_backward(const Arguments& arguments) const {
   }
   if (outputs[kWeight] != nullptr) {
     std::unique_ptr<Temporary> x_copy;
-    const Matrix x = matrix_or_copy(*inputs[kX], any_layout, inputs[kX]->dtype, x_copy);
+    const Matrix x = matrix_or_copy(*inputs[kX], x_copy);
     const bool swaps = gives_transposed_gradient();
     const View dweight = swaps ? transposed(*outputs[kWeight]) : *outputs[kWeight];
     Epilogue epilogue{compute_, {}};

@@ -3,13 +3,12 @@
 #include "base/errors.h"
 #include "cache/shared_code.h"
 #include "onednn/engine.h"
+#include "onednn/library.h"
 #include "ops/elementwise/cpu/plan.h"
 #include "ops/elementwise/onednn/primitives.h"
 
 namespace dnnact::elementwise {
 namespace {
-
-constexpr const char* kNoFloat64 = "oneDNN has no float64";
 
 // Every pass of one formula with one set of parameters, shared by the plans of all shapes.
 class SharedPrimitives : public Code {
@@ -40,7 +39,7 @@ class SharedPrimitives : public Code {
 class OneDnnPlan : public CpuPlan {
  public:
   OneDnnPlan(const Key& source, Problem&& problem) : CpuPlan(source, std::move(problem)) {
-    if (compute_ == DType::kFloat64) refuse(Fault::kUnsupported, kNoFloat64);
+    if (compute_ == DType::kFloat64) refuse(Fault::kUnsupported, onednn::kNoFloat64);
     if (find_recipe(formula_, reals_, Pass::kForward).family == Recipe::Family::kNone) {
       const bool seeded = formula_.pairing == Pairing::kRandom;
       refuse(Fault::kUnsupported, "oneDNN has no primitive for ", seeded ? "seeded " : "",
@@ -71,7 +70,7 @@ std::unique_ptr<Plan> onednn_plan(const Key& key, Problem&& problem) {
 }
 
 const char* why_not_onednn(const Problem& problem) {
-  if (problem.compute() == DType::kFloat64) return kNoFloat64;
+  if (problem.compute() == DType::kFloat64) return onednn::kNoFloat64;
   const Recipe recipe = find_recipe(*problem.formula, problem.reals, Pass::kForward);
   if (recipe.family == Recipe::Family::kNone) return "oneDNN has no JIT kernel for it";
   if (recipe.loses_tail) return "oneDNN loses its tail";

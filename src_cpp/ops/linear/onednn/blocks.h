@@ -17,7 +17,6 @@ class Blocks {
 
   DType dtype() const { return dtype_; }
   int64_t count() const { return count_; }
-  int64_t width() const { return width_; }
   int64_t depth() const { return depth_; }
   Range columns_of(int64_t block) const {
     return {block * width_, std::min(width_, columns_ - block * width_)};

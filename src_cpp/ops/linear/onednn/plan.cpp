@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cache/shared_code.h"
+#include "onednn/library.h"
 #include "ops/elementwise/cpu/flat.h"
 #include "ops/linear/cpu/blocking.h"
 #include "ops/linear/onednn/blocks.h"
@@ -237,7 +238,7 @@ std::unique_ptr<Plan> onednn_plan(const Key& key, Problem&& problem) {
 }
 
 const char* why_not_onednn(const Problem& problem) {
-  return problem.compute == DType::kFloat64 ? "oneDNN has no float64" : nullptr;
+  return problem.compute == DType::kFloat64 ? onednn::kNoFloat64 : nullptr;
 }
 
 bool onednn_has_tiles() { return has_isa(dnnl::cpu_isa::avx512_core_amx); }

@@ -41,7 +41,6 @@ class InnerProduct : public Code {
   using Name = std::tuple<int64_t, BlockLayout::Name>;  // rows
   explicit InnerProduct(const Name& name);
 
-  const std::shared_ptr<const BlockLayout>& layout() const { return layout_; }
   bool is_compiled(Pass pass) const { return compiled_[pass == Pass::kForward ? 0 : 1]; }
   // Backward's two primitives take forward's descriptor as their hint.
   void compile(Pass pass) const;
