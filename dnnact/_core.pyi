@@ -6,6 +6,8 @@ from dnnact._types import Array
 
 # dtype or "number", shape, and the axes from slowest to fastest or "packed"; None if it is absent
 _Input: TypeAlias = tuple[str, tuple[int, ...], Any] | None
+# terms of (which input or parameter, its axis, a factor), an offset, and a divisor
+_Extent: TypeAlias = tuple[list[tuple[int, int, int]], int, int]
 
 @type_check_only
 class Description(TypedDict):
@@ -33,8 +35,8 @@ class Traits(TypedDict):
 
 @type_check_only
 class Layouts(TypedDict):
-    # dtype; for each axis, which input or parameter gives its size, and at which axis; axis order
-    results: list[tuple[str, list[tuple[int, int]], tuple[int, ...]]]
+    # dtype, each axis's size, and the axis order
+    results: list[tuple[str, list[_Extent], tuple[int, ...]]]
     gradient_orders: list[tuple[int, ...]]
     facts: dict[str, tuple[int, ...]]
 

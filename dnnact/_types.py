@@ -10,6 +10,7 @@ Pair: TypeAlias = tuple[Array | None, Array | None]
 Four: TypeAlias = tuple[Array | None, Array | None, Array | None, Array | None]
 Needs: TypeAlias = tuple[bool, ...]
 Shape: TypeAlias = int | Sequence[int]
+Padding: TypeAlias = Shape | Literal["same", "valid"]
 Parameter: TypeAlias = float | str | None
 Approximation: TypeAlias = Literal["none", "tanh"]
 Backend: TypeAlias = Literal["auto", "onednn", "simd", "cuda"]

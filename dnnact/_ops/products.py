@@ -1,4 +1,4 @@
-"""Matrix products, with a bias, a residual and an activation applied while the result is warm."""
+"""Matrix products and convolutions, fused with a bias, a residual and an activation."""
 
 from dnnact import _types as _t
 from dnnact._interop.packed import PackedWeight as PackedWeight
@@ -8,7 +8,7 @@ from dnnact._ops.fusion import fuse as _fuse
 
 
 def pack(weight: _t.Array) -> PackedWeight:
-    """An immutable copy of a weight, for `linear`. It takes oneDNN's layout at first use."""
+    """An immutable copy of a weight, for `linear` or `conv`, in oneDNN's layout once used."""
     return weight if isinstance(weight, PackedWeight) else PackedWeight(weight)
 
 
@@ -53,5 +53,59 @@ def linear_backward(
     With an activation this computes the product again, which `forward` and `backward` avoid.
     """
     name, values = _fuse("linear", activation, params, "_backward")
+    inputs = (x, weight, bias, residual)
+    return _backward(name, dy, inputs, values, out, backend, accumulate, False, needs)
+
+
+def conv(
+    x: _t.Array,
+    weight: _t.Array | PackedWeight,
+    bias: _t.Array | None = None,
+    activation: _t.Activation | None = None,
+    *,
+    stride: _t.Shape = 1,
+    padding: _t.Padding = 0,
+    dilation: _t.Shape = 1,
+    groups: int = 1,
+    residual: _t.Array | None = None,
+    out: _t.Array | None = None,
+    backend: _t.Backend | None = None,
+    **params: _t.Parameter,
+) -> _t.Array:
+    """activation(convolution(x, weight) + bias + residual, **params), with PyTorch's options.
+
+    `x` is (N, C, ...) or (C, ...), and `weight` (O, C / groups, ...), with one to three spatial
+    axes. `padding` may be "same" or "valid". The result is channels-last if `x` is, which is the
+    fast layout. A plain weight is reordered in every call; `pack` does that once.
+    """
+    name, values = _fuse("conv", activation, params)
+    values += stride, padding, dilation, groups
+    return _forward(name, (x, weight, bias, residual), values, out, backend)
+
+
+def conv_backward(
+    dy: _t.Array,
+    x: _t.Array,
+    weight: _t.Array | PackedWeight,
+    bias: _t.Array | None = None,
+    activation: _t.Activation | None = None,
+    *,
+    stride: _t.Shape = 1,
+    padding: _t.Padding = 0,
+    dilation: _t.Shape = 1,
+    groups: int = 1,
+    residual: _t.Array | None = None,
+    out: _t.Four | None = None,
+    backend: _t.Backend | None = None,
+    accumulate: bool = False,
+    needs: _t.Needs = (True, True, True, True),
+    **params: _t.Parameter,
+) -> _t.Four:
+    """(dx, dweight, dbias, dresidual), with None for one that is absent or not needed.
+
+    With an activation this computes the convolution again, which `forward` and `backward` avoid.
+    """
+    name, values = _fuse("conv", activation, params, "_backward")
+    values += stride, padding, dilation, groups
     inputs = (x, weight, bias, residual)
     return _backward(name, dy, inputs, values, out, backend, accumulate, False, needs)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +13,7 @@ from dnnact._errors import describe
 from dnnact._interop.packed import PackedWeight
 from dnnact._ops.traits import TRAITS
 from dnnact.torch import _composite, _layouts
-from dnnact.torch._operators import BACKWARD, FORWARD, LIBRARY, options, split
+from dnnact.torch._operators import BACKWARD, FORWARD, LIBRARY, for_schema, options, split
 from dnnact.torch._packed import WithPackedWeight, as_tensor
 from dnnact.torch._private import is_observed, is_transformed
 
@@ -175,7 +174,7 @@ def _as_tensors(name: str, values: Sequence[Any], suffix: str = "") -> tuple[lis
 def _call_operator(
     name: str, tensors: Sequence[Any], params: Sequence[Any], backend: str | None
 ) -> Any:
-    arguments = *tensors, *_for_schema(name, params), backend
+    arguments = *tensors, *for_schema(name, params), backend
     if not TRAITS[name]["kept"]:
         return FORWARD[name](*arguments)
     needed = any(x is not None and x.requires_grad for x in tensors)
@@ -191,18 +190,6 @@ def _record_packed(
     return WithPackedWeight.apply((name, params, backend), *inputs)  # type: ignore[no-untyped-call]
 
 
-def _for_schema(name: str, params: Sequence[Any]) -> tuple[Any, ...]:
-    def converted(kind: str, value: Any) -> Any:
-        if kind == "shape" and not isinstance(value, list | tuple):
-            return [value]
-        if kind == "seed" and isinstance(value, int | np.integer) and 2**63 <= value < 2**64:
-            return int(value) - 2**64
-        return value
-
-    kinds = TRAITS[name]["parameters"].values()
-    return tuple([converted(kind, value) for kind, value in zip(kinds, params, strict=True)])
-
-
 def record_forward(
     name: str, inputs: Sequence[Any], params: Sequence[Any], backend: str | None
 ) -> Tensor:
@@ -214,7 +201,7 @@ def record_forward(
     if is_transformed():
         if not torch.compiler.is_compiling():
             _layouts.layouts_of(name, tensors, params)
-        result = _composite.forward(name, tensors, _for_schema(name, params))
+        result = _composite.forward(name, tensors, for_schema(name, params))
     elif torch.compiler.is_compiling():
         result = _call_operator(name, tensors, params, backend)
     else:
@@ -252,7 +239,7 @@ def record_backward(
     wanted = [True] if needs is None else [bool(needed) for needed in needs]
     plans = selected_plans() if saved is None else saved.cache
     found = gradients(
-        name, incoming, tensors, _for_schema(name, params), backend, from_output, wanted, plans
+        name, incoming, tensors, for_schema(name, params), backend, from_output, wanted, plans
     )
     typed = [
         g if g is None or isinstance(x, Tensor) else g.to(prototype.dtype)

@@ -58,16 +58,23 @@ _SLOPE_FROM_OUTPUT: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None) -> Tensor:
-    dtypes = [given.dtype for given in (x, weight, bias, residual) if given is not None]
+def _fused(product: Callable[..., Tensor], *inputs: Any, **options: Any) -> Tensor:
+    dtypes = [given.dtype for given in inputs if given is not None]
     dtype = functools.reduce(torch.promote_types, dtypes)
-    z = functional.linear(x.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype))
+    *factors, residual = inputs
+    z = product(*[None if x is None else x.to(dtype) for x in factors], **options)
     return z if residual is None else z + residual
+
+
+def _conv(x: Tensor, weight: Tensor, bias: Tensor | None, padding: Any, **options: Any) -> Tensor:
+    function = (functional.conv1d, functional.conv2d, functional.conv3d)[weight.dim() - 3]
+    return function(x, weight, bias, padding="same" if padding is None else padding, **options)
 
 
 # What a fused operation applies its activation to.
 _ARGUMENTS: dict[str, Callable[..., Tensor]] = {
-    "linear": _linear,
+    "linear": functools.partial(_fused, functional.linear),
+    "conv": functools.partial(_fused, _conv),
     "bias_activation": torch.add,
 }
 
@@ -79,12 +86,16 @@ def forward(name: str, inputs: Sequence[Any], params: Sequence[Any]) -> Tensor:
         inputs = aligned(name, inputs, params)
     fusion, _, own = name.rpartition(":")
     if own in _ARGUMENTS:
-        return _ARGUMENTS[own](*inputs)
+        return _ARGUMENTS[own](*inputs, **named)
     function = _DIFFERENT.get(own) or getattr(functional, own, None) or getattr(torch, own, None)
     if function is None:
         raise UnsupportedError(f"{own}: PyTorch has no such function to differentiate twice")
     if fusion in _ARGUMENTS:
-        return function(_ARGUMENTS[fusion](*inputs), **named)
+        options = {
+            key: named.pop(key)
+            for key in (TRAITS[fusion]["parameters"] if fusion in TRAITS else ())
+        }
+        return function(_ARGUMENTS[fusion](*inputs, **options), **named)
     return function(inputs[0], **named) * inputs[1] if fusion else function(*inputs, **named)
 
 

@@ -14,7 +14,9 @@ from dnnact.torch._autograd import record_forward
 from dnnact.torch._private import is_observed
 
 # PyTorch's autocast runs these in the lower precision, and those in float32 on a GPU.
-_LOWER_PRECISION = {name for name in TRAITS if name.partition(":")[0] in ("prelu", "linear")}
+_LOWER_PRECISION = {
+    name for name in TRAITS if name.partition(":")[0] in ("prelu", "linear", "conv")
+}
 _FLOAT32_ON_GPU = ("exp", "log", "pow", "reciprocal", "softplus", "square")
 
 

@@ -25,7 +25,7 @@ def axis_order(x: Tensor) -> tuple[int, ...]:
 
 def _ask(name: str, inputs: Sequence[Any], params: Sequence[Any]) -> "Layouts":
     try:
-        return _core.layouts_described(name, inputs, tuple(params), "simd", -1)
+        return _core.layouts_described(name, inputs, tuple(params), "auto", -1)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{name.partition(':')[0]}: {error}") from None
 
@@ -47,9 +47,15 @@ def layouts_of(name: str, inputs: Sequence[Any], params: Sequence[Any]) -> "Layo
 
 def empty_results(name: str, inputs: Sequence[Tensor], params: Sequence[Any]) -> list[Tensor]:
     sizes = [*(getattr(x, "shape", ()) for x in inputs), *params]
+
+    def size(terms: Sequence[tuple[int, int, int]], offset: int, divisor: int) -> Any:
+        return (
+            sum(factor * sizes[source][axis] for source, axis, factor in terms) + offset
+        ) // divisor
+
     return [
         torch.empty_permuted(
-            [sizes[source][axis] for source, axis in extents],
+            [size(*extent) for extent in extents],
             order,
             dtype=getattr(torch, dtype),
             device=inputs[0].device,

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,7 +29,32 @@ _SCHEMA_TYPES = {
     "seed": "SymInt?",
     "axis": "int?",
     "shape": "SymInt[]",
+    "integer": "int",
+    "sizes": "int[]",
+    "padding": "int[]?",
 }
+
+
+def for_schema(name: str, params: Sequence[Any]) -> tuple[Any, ...]:
+    """The core's parameters as an operator takes them."""
+
+    def converted(kind: str, value: Any) -> Any:
+        if kind == "padding" and isinstance(value, str) and value in ("same", "valid"):
+            return None if value == "same" else [0]
+        if kind in ("shape", "sizes", "padding") and not isinstance(value, list | tuple):
+            return [value]
+        if kind == "seed" and isinstance(value, int | np.integer) and 2**63 <= value < 2**64:
+            return int(value) - 2**64
+        return value
+
+    kinds = TRAITS[name]["parameters"].values()
+    return tuple([converted(kind, value) for kind, value in zip(kinds, params, strict=True)])
+
+
+def _for_core(name: str, arguments: Sequence[Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    inputs, params = split(name, arguments)
+    pairs = zip(TRAITS[name]["parameters"].values(), params, strict=True)
+    return inputs, tuple(["same" if kind == "padding" and p is None else p for kind, p in pairs])
 
 
 def split(name: str, arguments: Sequence[Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
@@ -44,13 +70,13 @@ def options(name: str, arguments: Sequence[Any]) -> Sequence[Any]:
 
 def _forward(name: str, *arguments: Any) -> Any:
     backend, *keep = options(name, arguments)
-    found = _core.forward(name, *split(name, arguments), None, backend, *keep)
+    found = _core.forward(name, *_for_core(name, arguments), None, backend, *keep)
     return found if not keep else list(found) if keep[0] else [found]
 
 
 def _backward(name: str, incoming: Tensor, *arguments: Any) -> list[Tensor]:
     backend, from_output, needs, *kept = options(name, arguments)
-    inputs, params = split(name, arguments)
+    inputs, params = _for_core(name, arguments)
     given = kept if kept and kept[0] is not None else None
     result = _core.backward(
         name, incoming, inputs, params, None, backend, False, from_output, needs, None, given
@@ -60,12 +86,12 @@ def _backward(name: str, incoming: Tensor, *arguments: Any) -> list[Tensor]:
 
 def _fake_forward(name: str, *arguments: Any) -> Any:
     _, *keep = options(name, arguments)
-    found = _layouts.empty_results(name, *split(name, arguments))
+    found = _layouts.empty_results(name, *_for_core(name, arguments))
     return found[0] if not keep else found if keep[0] else found[:1]
 
 
 def _fake_backward(name: str, _incoming: Tensor, *arguments: Any) -> list[Tensor]:
-    gradients = _layouts.empty_gradients(name, *split(name, arguments))
+    gradients = _layouts.empty_gradients(name, *_for_core(name, arguments))
     pairs = zip(gradients, options(name, arguments)[2], strict=True)
     return [gradient for gradient, needed in pairs if needed and gradient is not None]
 

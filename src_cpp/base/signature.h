@@ -15,6 +15,9 @@ enum class ParameterKind : unsigned char {
   kAxis,
   kOptionalAxis,
   kShape,
+  kInteger,
+  kSizes,    // one for every axis, or one for each
+  kPadding,  // the same, or "valid", or "same", which has no word in a key
 };
 
 struct Parameter {

@@ -157,6 +157,17 @@ Layout dense_layout(DType dtype, const Dims& shape, const Dims& order) {
   return layout;
 }
 
+bool is_dense(const View& view, DType dtype) {
+  int64_t stride = size_of(dtype);
+  if (view.dtype != dtype || view.byte_swapped ||
+      reinterpret_cast<uintptr_t>(view.data) % stride != 0)
+    return false;
+  for (int axis = view.shape.size() - 1; axis >= 0; stride *= view.shape[axis--]) {
+    if (view.shape[axis] > 1 && view.strides[axis] != stride) return false;
+  }
+  return true;
+}
+
 bool same_elements(const View& a, const View& b) {
   if (a.data != b.data || size_of(a.dtype) != size_of(b.dtype) || a.shape != b.shape) return false;
   for (int i = 0; i < a.shape.size(); ++i) {

@@ -35,6 +35,9 @@ Dims complete_order(const Dims& shape, const Dims& order);
 
 Layout dense_layout(DType dtype, const Dims& shape, const Dims& order);
 
+// Whether an array has this dtype, is aligned, and lies in C order without gaps.
+bool is_dense(const View& view, DType dtype);
+
 // Whether both name the same bytes for each index.
 bool same_elements(const View& a, const View& b);
 

@@ -22,11 +22,19 @@ struct Code {
   mutable std::atomic<size_t> bytes{0};  // an estimate, which grows with each pass compiled
 };
 
-// Where a result's size along one axis comes from, for callers whose sizes are symbols. `source`
-// counts the inputs and then the parameters.
+// How a result's size along one axis follows from other sizes, for callers to whom those are
+// symbols: the sum of the terms and the offset, over the divisor, rounded down.
 struct Extent {
-  int source;
-  int axis;
+  struct Term {
+    int source;  // counts the inputs and then the parameters
+    int axis;
+    int64_t factor;
+  };
+  static Extent of(int source, int axis) { return {{{source, axis, 1}}, 0, 1}; }
+
+  std::vector<Term> terms;
+  int64_t offset;
+  int64_t divisor;
 };
 
 // The memory of one call. A null view is one that is neither read nor wanted.

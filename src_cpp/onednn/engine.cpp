@@ -5,7 +5,7 @@
 #include "runtime/address_space.h"
 #include "runtime/locks.h"
 #include "runtime/openmp.h"
-#include "runtime/scratch.h"
+#include "runtime/pool.h"
 
 namespace dnnact::onednn {
 namespace {
@@ -33,7 +33,12 @@ void stop_compiling() {
 }
 
 const dnnl::engine& engine() {
-  static const auto& cpu = *new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  static const auto& cpu = *[] {
+    // oneDNN's own cache would keep evicted primitives, whatever their size. The library is our
+    // private copy, so this touches no other user.
+    dnnl::set_primitive_cache_capacity(0);
+    return new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  }();
   return cpu;
 }
 
@@ -48,11 +53,32 @@ dnnl::primitive_attr shareable() {
   return attributes;
 }
 
+bool has_isa(dnnl::cpu_isa isa) {
+  const auto bits = static_cast<unsigned>(isa);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
+}
+
+DType operand_dtype(DType dtype) {
+  return dtype == DType::kBFloat16 && has_isa(dnnl::cpu_isa::avx512_core_bf16) ? dtype
+                                                                               : DType::kFloat32;
+}
+
+dnnl::memory::data_type data_type(DType operand) {
+  return operand == DType::kBFloat16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
+}
+
+dnnl::memory::desc dense(const dnnl::memory::dims& dims, DType operand) {
+  dnnl::memory::dims strides(dims.size(), 1);
+  for (size_t axis = dims.size() - 1; axis > 0; --axis)
+    strides[axis - 1] = strides[axis] * dims[axis];
+  return {dims, data_type(operand), strides};
+}
+
 Primitive::Primitive(const dnnl::primitive_desc_base& described)
     : descriptor(described), primitive(described.get()), scratchpad(described.scratchpad_desc()) {}
 
 void Primitive::operator()(std::initializer_list<Argument> arguments) const {
-  thread_local Scratch scratch;
+  pool::Scratch scratch;
   std::vector<dnnl::memory> memories;
   SmallVector<dnnl_exec_arg_t> bound;
   memories.reserve(arguments.size() + 1);
@@ -67,6 +93,10 @@ void Primitive::operator()(std::initializer_list<Argument> arguments) const {
   dnnl::error::wrap_c_api(
       dnnl_primitive_execute(primitive.get(), stream().get(), bound.size(), bound.begin()),
       "oneDNN could not execute a primitive");
+}
+
+Primitive reorder(const dnnl::memory::desc& from, const dnnl::memory::desc& to) {
+  return Primitive(dnnl::reorder::primitive_desc(engine(), from, engine(), to, shareable()));
 }
 
 void compile(const std::function<void()>& create) {

@@ -4,6 +4,8 @@
 #include <functional>
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include "base/dtype.h"
+
 namespace dnnact::onednn {
 
 // About what a small primitive's code adds to the resident set.
@@ -15,7 +17,14 @@ const dnnl::stream& stream();
 // With a scratchpad per call. Otherwise the primitive owns it, and threads cannot share it.
 dnnl::primitive_attr shareable();
 
-// A primitive that any thread may run, single-threaded, with a scratchpad of that thread's own.
+bool has_isa(dnnl::cpu_isa isa);
+// The dtype in which oneDNN multiplies this one. A half that the processor cannot is widened.
+DType operand_dtype(DType dtype);
+dnnl::memory::data_type data_type(DType operand);
+// In C order.
+dnnl::memory::desc dense(const dnnl::memory::dims& dims, DType operand);
+
+// A primitive that any thread may run, single-threaded, with a scratchpad from the pool.
 struct Primitive {
   struct Argument {
     int id;
@@ -32,6 +41,9 @@ struct Primitive {
   dnnl::primitive primitive;
   dnnl::memory::desc scratchpad;
 };
+
+// Within `compile`.
+Primitive reorder(const dnnl::memory::desc& from, const dnnl::memory::desc& to);
 
 // Calls `create`, which makes primitives, alone and for one thread, since many fix their thread
 // count then. oneDNN's failures become refusals that name their cause.

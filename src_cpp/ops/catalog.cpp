@@ -1,5 +1,6 @@
 #include "ops/catalog.h"
 
+#include "ops/conv/operations.h"
 #include "ops/elementwise/operations.h"
 #include "ops/linear/operations.h"
 
@@ -10,6 +11,7 @@ const std::vector<Operation>& catalog() {
     auto* operations = new std::vector<Operation>;
     elementwise::add_operations(*operations);
     linear::add_operations(*operations);
+    conv::add_operations(*operations);
     return operations;
   }();
   return all;

@@ -34,12 +34,9 @@ std::shared_ptr<const PackedWeight::Storage> PackedWeight::storage() const {
   return storage_;
 }
 
-void PackedWeight::replace_plain(const Reorder& reorder) const {
-  std::shared_ptr<const Storage> other = storage();
-  if (other->plain() == nullptr) return;
-  other = reorder(*other->plain());
+void PackedWeight::replace(std::shared_ptr<const Storage> storage) const {
   const std::lock_guard lock(locks().shared_code);
-  storage_.swap(other);
+  storage_.swap(storage);
 }
 
 }  // namespace dnnact

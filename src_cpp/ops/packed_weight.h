@@ -2,7 +2,6 @@
 // same.
 #pragma once
 
-#include <functional>
 #include <memory>
 
 #include "base/view.h"
@@ -25,10 +24,9 @@ class PackedWeight {
 
   const Layout& layout() const { return layout_; }
   std::shared_ptr<const Storage> storage() const;
-  // Reorders the plain copy and drops it, unless that has been done. Call it within
-  // onednn::compile, whose lock makes sure that only one thread does.
-  using Reorder = std::function<std::shared_ptr<const Storage>(const View& plain)>;
-  void replace_plain(const Reorder& reorder) const;
+  // With the same values. Make it within onednn::compile, whose lock keeps other threads from
+  // making another.
+  void replace(std::shared_ptr<const Storage> storage) const;
 
  private:
   const Layout layout_;

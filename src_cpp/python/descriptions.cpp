@@ -89,7 +89,10 @@ py::dict describe_layouts(const Plan& plan) {
     py::list extents;
     for (int axis = 0; axis < layout.shape.size(); ++axis) {
       const Extent extent = plan.extent(static_cast<int>(i), axis);
-      extents.append(py::make_tuple(extent.source, extent.axis));
+      py::list terms;
+      for (const Extent::Term& term : extent.terms)
+        terms.append(py::make_tuple(term.source, term.axis, term.factor));
+      extents.append(py::make_tuple(terms, extent.offset, extent.divisor));
     }
     results.append(py::make_tuple(name_of(layout.dtype), extents, axis_order(layout)));
   }

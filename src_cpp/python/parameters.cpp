@@ -85,6 +85,17 @@ Value parse_value(py::handle value, const Parameter& parameter, uint64_t& seed) 
       [[fallthrough]];
     case ParameterKind::kAxis:
       return {parse_integer(value, name, -INT16_MAX, INT16_MAX)};
+    case ParameterKind::kInteger:
+      return {parse_integer(value, name, INT64_MIN, INT64_MAX)};
+    case ParameterKind::kPadding:
+      if (equals(value, "same")) return {};
+      if (equals(value, "valid")) return {0};
+      if (PyUnicode_Check(value.ptr()))
+        refuse(Fault::kValue, name, " must be 'same', 'valid' or integers, got ", describe(value));
+      [[fallthrough]];
+    case ParameterKind::kSizes:
+      if (Dims sizes = parse_dims(value, name); !sizes.empty()) return sizes;
+      refuse(Fault::kValue, name, " must not be empty");
     case ParameterKind::kShape:
       break;
   }
@@ -92,8 +103,9 @@ Value parse_value(py::handle value, const Parameter& parameter, uint64_t& seed) 
 }
 
 py::object as_python(const Value& value, const Parameter& parameter) {
-  if (parameter.kind == ParameterKind::kShape) return as_tuple(value);
-  if (value.empty()) return py::none();
+  if (parameter.kind == ParameterKind::kShape || value.size() > 1) return as_tuple(value);
+  if (value.empty())
+    return parameter.kind == ParameterKind::kPadding ? py::object(py::str("same")) : py::none();
   if (parameter.kind == ParameterKind::kChoice) return py::str(parameter.choices[value[0]]);
   if (!parameter.is_real()) return py::int_(value[0]);
   if (real_of(value) == absent_bound(parameter.kind)) return py::none();
@@ -141,8 +153,8 @@ py::dict parameters_of(const Request& request) {
 }
 
 const char* name_of(ParameterKind kind) {
-  constexpr const char* kNames[] = {"real", "bound", "bound", "choice",
-                                    "seed", "axis",  "axis",  "shape"};
+  constexpr const char* kNames[] = {"real", "bound", "bound",   "choice", "seed",   "axis",
+                                    "axis", "shape", "integer", "sizes",  "padding"};
   return kNames[static_cast<int>(kind)];
 }
 
@@ -166,9 +178,9 @@ DType parse_dtype(const std::string& name) {
 }
 
 Dims parse_dims(py::handle values, const char* name) {
-  const bool listed = PyTuple_Check(values.ptr()) || PyList_Check(values.ptr());
-  const py::tuple items = listed ? py::tuple(py::reinterpret_borrow<py::object>(values))
-                                 : py::tuple(py::make_tuple(values));
+  if (!PyTuple_Check(values.ptr()) && !PyList_Check(values.ptr()))
+    return {parse_integer(values, name, 0, INT64_MAX)};
+  const py::tuple items(py::reinterpret_borrow<py::object>(values));
   if (items.size() > kMaxRank) refuse(Fault::kValue, name, " has more than ", kMaxRank, " axes");
   Dims dims;
   for (const py::handle item : items) dims.push_back(parse_integer(item, name, 0, INT64_MAX));

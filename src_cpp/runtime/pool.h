@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 namespace dnnact::pool {
 
@@ -27,6 +28,18 @@ class Buffer {
   size_t capacity_;
   bool pooled_;
   char* data_;
+};
+
+// A buffer that is only taken if it is needed.
+class Scratch {
+ public:
+  // Valid until the next call.
+  char* take(size_t bytes) {
+    return (buffer_ && buffer_->capacity() >= bytes ? *buffer_ : buffer_.emplace(bytes)).data();
+  }
+
+ private:
+  std::optional<Buffer> buffer_;
 };
 
 struct Counters {

@@ -6,6 +6,8 @@
 #include <functional>
 #include <optional>
 
+#include "runtime/float_mode.h"
+
 namespace dnnact {
 
 void set_thread_limit(int threads);
@@ -29,6 +31,14 @@ class Team {
    public:
     Member(Share* shares, int count, int index) : shares_(shares), count_(count), index_(index) {}
     std::optional<Tasks> take();
+    // Calls work(task) for each that it can take, with subnormals kept.
+    template <class Work>
+    void for_each(const Work& work) {
+      const FloatMode mode(false);
+      while (const std::optional<Tasks> taken = take()) {
+        for (int64_t task = taken->first; task < taken->last; ++task) work(task);
+      }
+    }
     bool has_taken() const { return has_taken_; }
 
    private:
@@ -49,6 +59,11 @@ class Team {
   // Calls `work` on the caller and on each member that comes in time. It takes tasks until none is
   // left, and runs oneDNN's primitives single-threaded.
   void share(int64_t tasks, const std::function<void(Member&)>& work) const;
+  // For members that need nothing of their own.
+  template <class Work>
+  void for_each(int64_t tasks, const Work& work) const {
+    share(tasks, [&work](Member& member) { member.for_each(work); });
+  }
 
  private:
   bool counted_;

@@ -18,7 +18,7 @@ _IN_TORCH = {
 
 
 def test_every_operation_has_a_reference():
-    special = {"bias_activation", "gated_activation", "sum_to_shape", "linear"}
+    special = {"bias_activation", "gated_activation", "sum_to_shape", "linear", "conv"}
     assert set(PUBLIC_NAMES) == {*reference.ACTIVATIONS, *reference.TWO_INPUT, *special}
 
 

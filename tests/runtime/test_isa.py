@@ -12,12 +12,13 @@ from dnnact import _core
 from tests.conftest import HAS_ONEDNN, ROOT, run_python
 
 pytestmark = pytest.mark.resources
+VALUES = [f"tests/{family}/test_values.py" for family in ("linear", "conv")]
 OTHER_ISAS = [name for name in _core.supported_isas() if name != _core.isa()]
 
 
 @pytest.mark.parametrize("isa", OTHER_ISAS)
 def test_the_numeric_suites(isa):
-    suites = ["tests/elementwise", "tests/interop/test_arrays.py", "tests/linear/test_values.py"]
+    suites = ["tests/elementwise", "tests/interop/test_arrays.py", *VALUES]
     done = subprocess.run(
         [
             sys.executable,

@@ -20,8 +20,11 @@ void fill_with_zeros(const View& view, cuda::Stream* stream) {
   copy(number, view, stream);
 }
 
-void copy_alone(const View& from, const View& to) {
-  if (element_count(to.shape) > 0) run_alone(copy_job(from, to));
+void copy_alone(const View& from, const View& to, bool accumulate) {
+  if (element_count(to.shape) == 0) return;
+  Job job = copy_job(from, to);
+  job.accumulate = accumulate;
+  run_alone(job);
 }
 
 void sum_into(const View& from, const View& to, DType compute, bool accumulate) {

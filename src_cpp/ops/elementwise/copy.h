@@ -13,7 +13,7 @@ void copy(const View& from, const View& to, cuda::Stream* stream = nullptr);
 void fill_with_zeros(const View& view, cuda::Stream* stream = nullptr);
 
 // On the calling thread, for a task of a team.
-void copy_alone(const View& from, const View& to);
+void copy_alone(const View& from, const View& to, bool accumulate = false);
 
 // `to` has the last axes of `from`, and gets the sum over the others.
 void sum_into(const View& from, const View& to, DType compute, bool accumulate);

@@ -102,7 +102,8 @@ Choice choose(const Variants& variants, const Request& request) {
       *real++ = real_of(value);
     } else if (parameter.is_axis()) {
       choice.axis = static_cast<int>(value[0]);
-    } else if (parameter.kind == ParameterKind::kSeed || value[0] != 0) {
+    } else if (parameter.kind == ParameterKind::kSeed ||
+               (parameter.kind == ParameterKind::kChoice && value[0] != 0)) {
       choice.formula = variants.back();
     }
   }

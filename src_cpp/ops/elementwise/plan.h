@@ -27,7 +27,9 @@ class ElementwisePlan : public Plan {
   bool is_long(Pass pass) const override { return is_long_[static_cast<int>(pass)]; }
   bool may_overwrite(Pass pass, int output, int input) const override;
   void run(const Arguments& arguments) const override;
-  Extent extent(int /*result*/, int axis) const override { return placement_.extents[axis]; }
+  Extent extent(int /*result*/, int axis) const override {
+    return {{placement_.extents[axis]}, 0, 1};
+  }
   std::map<std::string, Dims> facts() const override;
 
  protected:

@@ -29,7 +29,7 @@ bool stretches_to(const Dims& shape, int start, const Dims& domain) {
 
 void take_domain(Placement& placement, const Request& request, int input) {
   placement.domain = request.inputs[input].shape;
-  for (int i = 0; i < placement.domain.size(); ++i) placement.extents.push_back({input, i});
+  for (int i = 0; i < placement.domain.size(); ++i) placement.extents.push_back({input, i, 1});
 }
 
 void broadcast(Placement& placement, const Request& request, std::optional<int> axis) {
@@ -44,7 +44,7 @@ void broadcast(Placement& placement, const Request& request, std::optional<int> 
   for (int i = 0; i < inner.size(); ++i) {
     if (domain[start + i] != 1) continue;
     domain[start + i] = inner[i];
-    placement.extents[start + i] = {lower, i};
+    placement.extents[start + i] = {lower, i, 1};
   }
   if (!stretches_to(inner, start, domain)) {
     refuse(Fault::kValue, request.op->inputs[0].name, " of shape ", x, " and ",
@@ -105,7 +105,7 @@ Placement place_sum(const Request& request) {
     if (axis >= start && target[static_cast<int>(axis) - start] != 1) kept.push_back(axis - start);
   }
   placement.result = dense_layout(x.dtype, target, kept);
-  for (int i = 0; i < target.size(); ++i) placement.extents.push_back({1, i});
+  for (int i = 0; i < target.size(); ++i) placement.extents.push_back({1, i, 1});
   return placement;
 }
 

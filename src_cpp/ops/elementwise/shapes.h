@@ -15,7 +15,7 @@ struct Placement {
   int first_axis[2] = {0, 0};
   int result_first_axis = 0;
   Layout result;
-  SmallVector<Extent> extents;  // of the result
+  SmallVector<Extent::Term> extents;  // of the result
 };
 
 // Each refuses shapes that do not fit.

@@ -4,33 +4,23 @@
 #include "ops/elementwise/copy.h"
 #include "ops/elementwise/cpu/flat.h"
 #include "ops/elementwise/cpu/loop.h"
-#include "ops/elementwise/plan.h"
 #include "ops/linear/cpu/blocking.h"
 
 namespace dnnact::linear {
 namespace {
 
-Layout checked_result(const std::vector<InputSpec>& inputs) {
+Layout checked_result(const Fusion& fusion) {
+  const std::vector<InputSpec>& inputs = fusion.request.inputs;
   const Dims& x = inputs[kX].shape;
   const Dims& weight = inputs[kWeight].shape;
   if (x.empty() || weight.size() != 2 || weight[1] != x.back()) {
     refuse(Fault::kValue, "x of shape ", x, " and weight of shape ", weight,
            " do not fit: they must be (..., K) and (N, K)");
   }
-  if (inputs[kBias].is_present && inputs[kBias].shape != Dims{weight[0]}) {
-    refuse(Fault::kValue, "bias has shape ", inputs[kBias].shape, ", but weight of shape ", weight,
-           " needs ", Dims{weight[0]});
-  }
   Dims shape = x;
   shape.back() = weight[0];
-  if (inputs[kResidual].is_present && inputs[kResidual].shape != shape) {
-    refuse(Fault::kValue, "residual has shape ", inputs[kResidual].shape,
-           ", but the result has shape ", shape);
-  }
-  DType dtype = inputs[kX].dtype;
-  for (const InputSpec& input : inputs)
-    dtype = input.is_present ? promote(dtype, input.dtype) : dtype;
-  return dense_layout(dtype, shape, {});
+  fusion.check_addends(shape);
+  return dense_layout(fusion.dtype, shape, {});
 }
 
 View transposed(const View& view) {
@@ -65,15 +55,11 @@ void write_to(const View& out, const View* addend, Epilogue& epilogue, const Mul
 
 }  // namespace
 
-Problem::Problem(Request unpacked, const elementwise::FormulaInfo* fused,
-                 const elementwise::Reals& given)
-    : request(std::move(unpacked)),
-      activation(fused),
-      result(checked_result(request.inputs)),
-      compute(compute_type(result.dtype)),
+Problem::Problem(Fusion&& fusion)
+    : Fusion(std::move(fusion)),
+      result(checked_result(*this)),
       columns(request.inputs[kWeight].shape[0]),
       depth(request.inputs[kWeight].shape[1]) {
-  if (activation != nullptr) reals = elementwise::checked_reals(*activation, given, compute);
   Dims leading = result.shape;
   leading.back() = 1;
   rows = element_count(leading);
@@ -99,7 +85,7 @@ bool LinearPlan::may_overwrite(Pass pass, int /*output*/, int input) const {
 }
 
 Extent LinearPlan::extent(int /*result*/, int axis) const {
-  return axis + 1 == results[0].shape.size() ? Extent{kWeight, 0} : Extent{kX, axis};
+  return axis + 1 == results[0].shape.size() ? Extent::of(kWeight, 0) : Extent::of(kX, axis);
 }
 
 void LinearPlan::run(const Arguments& arguments) const {

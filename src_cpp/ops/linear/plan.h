@@ -2,22 +2,18 @@
 #pragma once
 
 #include "cache/plan.h"
-#include "ops/linear/epilogue.h"
+#include "ops/product/epilogue.h"
+#include "ops/product/fusion.h"
 
 namespace dnnact::linear {
 
-enum Input : uint8_t { kX, kWeight, kBias, kResidual };
+using namespace product;
 
 // A request that makes sense.
-struct Problem {
-  // `fused` is bias_activation's formula, or null.
-  Problem(Request unpacked, const elementwise::FormulaInfo* fused, const elementwise::Reals& given);
+struct Problem : Fusion {
+  explicit Problem(Fusion&& fusion);
 
-  Request request;
-  const elementwise::FormulaInfo* activation;
   Layout result;
-  DType compute;
-  elementwise::Reals reals{};
   int64_t rows;
   int64_t columns;  // N
   int64_t depth;    // K

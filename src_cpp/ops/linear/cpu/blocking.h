@@ -2,10 +2,12 @@
 // follows from the form, the format and the depth alone.
 #pragma once
 
-#include "ops/linear/matrix.h"
 #include "ops/linear/simd/kernel_set.h"
+#include "ops/product/matrix.h"
 
 namespace dnnact::linear {
+
+using namespace product;
 
 struct Blocking {
   enum class Form : uint8_t {

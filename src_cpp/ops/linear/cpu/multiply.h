@@ -1,9 +1,11 @@
 // A product on dnnact's own kernels. Nothing made from its operands outlives it.
 #pragma once
 
-#include "ops/linear/epilogue.h"
+#include "ops/product/epilogue.h"
 
 namespace dnnact::linear {
+
+using namespace product;
 
 // epilogue(a (rows x depth) times the transpose of b (columns x depth)). `by_columns` says that b's
 // first axis is its faster one, and with the depth and the dtypes it fixes the order of each sum.

@@ -4,7 +4,6 @@
 
 #include "cache/shared_code.h"
 #include "onednn/library.h"
-#include "ops/elementwise/cpu/flat.h"
 #include "ops/linear/cpu/blocking.h"
 #include "ops/linear/onednn/blocks.h"
 #include "runtime/float_mode.h"
@@ -14,16 +13,6 @@ namespace dnnact::linear {
 namespace {
 
 constexpr DType kFloat = DType::kFloat32;
-
-bool has_isa(dnnl::cpu_isa isa) {
-  const auto bits = static_cast<unsigned>(isa);
-  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
-}
-
-// The dtype that oneDNN multiplies in. Any other half is widened.
-DType operand_dtype(bool is_bfloat16) {
-  return is_bfloat16 && has_isa(dnnl::cpu_isa::avx512_core_bf16) ? DType::kBFloat16 : kFloat;
-}
 
 // Rows go in panels, then one multiple of 16, then the rest. So all batch sizes together need at
 // most 23 primitives for a kind of block.
@@ -70,7 +59,6 @@ class Products {
 struct Buffers {
   Scratch left;
   Scratch sums;
-  Scratch terms;
 };
 thread_local Buffers buffers;
 
@@ -78,28 +66,13 @@ Matrix float_buffer(Scratch& scratch, int64_t rows, int64_t columns) {
   return Matrix::dense(scratch.take(rows * columns * size_of(kFloat)), kFloat, rows, columns);
 }
 
-// Both are dense.
-void add(char* terms, const Matrix& sums) {
-  using namespace elementwise;
-  convert(dense_port(terms, kFloat), dense_port(sums.data, kFloat, Store::kAdd),
-          sums.rows * sums.columns);
-}
-
-// Lets `produce` write the first terms into `sums`, and adds any later ones.
-template <class Produce>
-void add_to(const Matrix& sums, bool is_first, const Produce& produce) {
-  if (is_first) return produce(sums.data);
-  char* terms = float_buffer(buffers.terms, sums.rows, sums.columns).data;
-  produce(terms);
-  add(terms, sums);
-}
-
 class OneDnnPlan : public LinearPlan {
  public:
   OneDnnPlan(const Key& source, Problem&& problem)
       : LinearPlan(source, std::move(problem)),
-        stored_(columns_, depth_, operand_dtype(is_bfloat16(kWeight))),
-        forward_(rows_, {columns_, depth_, operand_dtype(is_bfloat16(kX) && is_bfloat16(kWeight))}),
+        stored_(columns_, depth_, onednn::operand_dtype(dtype_of(kWeight))),
+        forward_(rows_, {columns_, depth_,
+                         onednn::operand_dtype(promote(dtype_of(kX), dtype_of(kWeight)))}),
         backward_(rows_, {columns_, depth_, kFloat}) {
     backend = Backend::kOneDnn;
     code.assign(forward_.all.begin(), forward_.all.end());
@@ -122,17 +95,18 @@ class OneDnnPlan : public LinearPlan {
   std::string implementation() const override { return forward_.all.front()->implementation(); }
 
  private:
-  bool is_bfloat16(Input input) const { return request.inputs[input].dtype == DType::kBFloat16; }
+  DType dtype_of(Input input) const { return request.inputs[input].dtype; }
 
   // Null for a plain weight.
   std::shared_ptr<const BlockedStorage> storage_of(const View& weight) const {
     if (weight.packed == nullptr) return nullptr;
     if (weight.packed->storage()->plain() != nullptr) {
       onednn::compile([&] {
-        weight.packed->replace_plain([this](const View& plain) {
-          return std::make_shared<BlockedStorage>(
-              stored_, Matrix::dense(plain.data, plain.dtype, columns_, depth_));
-        });
+        const auto old = weight.packed->storage();
+        if (const View* plain = old->plain()) {
+          weight.packed->replace(std::make_shared<BlockedStorage>(
+              stored_, Matrix::dense(plain->data, plain->dtype, columns_, depth_)));
+        }
       });
     }
     return std::static_pointer_cast<const BlockedStorage>(weight.packed->storage());
@@ -143,13 +117,9 @@ class OneDnnPlan : public LinearPlan {
   void share(int64_t tasks, const Blocks& blocks, const View* weight, const Work& work) const {
     const auto storage = weight != nullptr ? storage_of(*weight) : nullptr;
     Team(useful_threads(rows_, columns_, depth_)).share(tasks, [&](Team::Member& member) {
-      const FloatMode mode(false);
       std::optional<BlockReader> reader;
       if (weight != nullptr) reader.emplace(blocks, *weight, storage.get());
-      while (const std::optional<Team::Tasks> taken = member.take()) {
-        for (int64_t task = taken->first; task < taken->last; ++task)
-          work(reader ? &*reader : nullptr, task);
-      }
+      member.for_each([&](int64_t task) { work(reader ? &*reader : nullptr, task); });
     });
   }
 
@@ -192,7 +162,7 @@ class OneDnnPlan : public LinearPlan {
         backward_.each_piece(panel, block, [&](const InnerProduct& product, Range piece) {
           const char* terms =
               dense_or_copy(dz.part(piece, blocks.columns_of(block)), kFloat, buffers.left);
-          add_to(sums.part({piece.first - rows.first, piece.count}, {0, depth_}), block == group,
+          add_to(sums.at(piece.first - rows.first, 0), piece.count * depth_, block == group,
                  [&](char* to) { product.backward_data(terms, reader->block(block), to); });
         });
       }
@@ -201,7 +171,8 @@ class OneDnnPlan : public LinearPlan {
     if (groups == 1) return;
     const FloatMode mode(false);
     const Matrix total = part_of(0, {0, rows_});
-    for (int64_t group = 1; group < groups; ++group) add(part_of(group, {0, rows_}).data, total);
+    for (int64_t group = 1; group < groups; ++group)
+      add_floats(part_of(group, {0, rows_}).data, total.data, rows_ * depth_);
     epilogue(total, 0, 0);
   }
 
@@ -216,7 +187,7 @@ class OneDnnPlan : public LinearPlan {
       for (int64_t panel = 0; panel < backward_.panels(); ++panel) {
         backward_.each_piece(panel, block, [&](const InnerProduct& product, Range piece) {
           const char* terms = dense_or_copy(dz.part(piece, columns), kFloat, buffers.left);
-          add_to(sums, piece.first == 0,
+          add_to(sums.data, columns.count * depth_, piece.first == 0,
                  [&](char* to) { product.backward_weights(terms, rows.at(piece.first, 0), to); });
         });
       }
@@ -241,6 +212,6 @@ const char* why_not_onednn(const Problem& problem) {
   return problem.compute == DType::kFloat64 ? onednn::kNoFloat64 : nullptr;
 }
 
-bool onednn_has_tiles() { return has_isa(dnnl::cpu_isa::avx512_core_amx); }
+bool onednn_has_tiles() { return onednn::has_isa(dnnl::cpu_isa::avx512_core_amx); }
 
 }  // namespace dnnact::linear

@@ -15,9 +15,7 @@ constexpr size_t kBytesPerProduct = 8 * onednn::kBytesPerPrimitive;
 
 memory::desc matrix(int64_t rows, int64_t columns, DType dtype,
                     memory::format_tag tag = memory::format_tag::ab) {
-  return {{rows, columns},
-          dtype == DType::kBFloat16 ? memory::data_type::bf16 : memory::data_type::f32,
-          tag};
+  return {{rows, columns}, onednn::data_type(dtype), tag};
 }
 
 Forward describe(const memory::desc& x, const memory::desc& weight, const memory::desc& z) {
@@ -35,11 +33,8 @@ void BlockLayout::compile() const {
                         matrix(columns, depth, dtype, memory::format_tag::any),
                         matrix(kUsualRows, columns, DType::kFloat32))
                    .weights_desc();
-    const dnnl::engine& cpu = onednn::engine();
-    reorder_ = onednn::Primitive(
-        dnnl::reorder::primitive_desc(cpu, plain_, cpu, blocked_, onednn::shareable()));
-    restore_ = onednn::Primitive(
-        dnnl::reorder::primitive_desc(cpu, blocked_, cpu, plain_, onednn::shareable()));
+    reorder_ = onednn::reorder(plain_, blocked_);
+    restore_ = onednn::reorder(blocked_, plain_);
     bytes = 2 * onednn::kBytesPerPrimitive;
     compiled_ = true;
   });

@@ -1,9 +1,9 @@
-#include "ops/linear/matrix.h"
+#include "ops/product/matrix.h"
 
 #include "ops/elementwise/copy.h"
 #include "ops/elementwise/cpu/flat.h"
 
-namespace dnnact::linear {
+namespace dnnact::product {
 namespace {
 
 bool is_dense(const Matrix& matrix, DType dtype) {
@@ -56,6 +56,13 @@ Matrix matrix_or_copy(const View& view, std::unique_ptr<Temporary>& temporary) {
   return temporary->matrix();
 }
 
+const View& dense_array(const View& view, DType dtype, std::unique_ptr<Temporary>& temporary) {
+  if (is_dense(view, dtype)) return view;
+  temporary = std::make_unique<Temporary>(dtype, view.shape);
+  elementwise::copy(view, temporary->view());
+  return temporary->view();
+}
+
 Matrix dense_matrix(const Matrix& matrix, DType dtype, std::unique_ptr<Temporary>& temporary) {
   if (is_dense(matrix, dtype)) return matrix;
   temporary = std::make_unique<Temporary>(dtype, Dims{matrix.rows, matrix.columns});
@@ -70,4 +77,10 @@ const char* dense_or_copy(const Matrix& matrix, DType dtype, Scratch& scratch) {
   return data;
 }
 
-}  // namespace dnnact::linear
+void add_floats(char* terms, char* sums, int64_t count) {
+  using namespace elementwise;
+  convert(dense_port(terms, DType::kFloat32), dense_port(sums, DType::kFloat32, Store::kAdd),
+          count);
+}
+
+}  // namespace dnnact::product

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "ops/elementwise/formula_info.h"
-#include "ops/linear/matrix.h"
+#include "ops/product/matrix.h"
 
-namespace dnnact::linear {
+namespace dnnact::product {
 
 // out = activation(sums + addend + bias). Every matrix has plain rows, and an unused one no data.
 struct Epilogue {
@@ -17,8 +17,9 @@ struct Epilogue {
   const elementwise::FormulaInfo* activation = nullptr;
   elementwise::Reals reals{};
 
-  // `sums` has the compute type and may be overwritten. It starts at this row and column.
+  // `sums` has the compute type and may be overwritten, or be `out`. It starts at this row and
+  // column.
   void operator()(const Matrix& sums, int64_t first_row, int64_t first_column) const;
 };
 
-}  // namespace dnnact::linear
+}  // namespace dnnact::product

@@ -8,7 +8,7 @@
 #include "runtime/pool.h"
 #include "runtime/scratch.h"
 
-namespace dnnact::linear {
+namespace dnnact::product {
 
 struct Range {
   int64_t first;
@@ -75,9 +75,24 @@ class Temporary {
 // The array itself if it is a matrix; otherwise a copy, made in `temporary`.
 Matrix matrix_or_copy(const View& view, std::unique_ptr<Temporary>& temporary);
 
+// The array itself if `is_dense`; otherwise such a copy, made in `temporary`.
+const View& dense_array(const View& view, DType dtype, std::unique_ptr<Temporary>& temporary);
+
 // A matrix that is dense, in C order, aligned and of `dtype`: the one given, or else a copy.
 Matrix dense_matrix(const Matrix& matrix, DType dtype, std::unique_ptr<Temporary>& temporary);
 // The same in a thread's scratch memory.
 const char* dense_or_copy(const Matrix& matrix, DType dtype, Scratch& scratch);
 
-}  // namespace dnnact::linear
+void add_floats(char* terms, char* sums, int64_t count);
+
+// For primitives, which cannot add: lets `produce` write the first terms into `sums`, and adds any
+// later ones. Both are float32.
+template <class Produce>
+void add_to(char* sums, int64_t count, bool is_first, const Produce& produce) {
+  if (is_first) return produce(sums);
+  const pool::Buffer terms(count * sizeof(float));
+  produce(terms.data());
+  add_floats(terms.data(), sums, count);
+}
+
+}  // namespace dnnact::product
