@@ -60,6 +60,7 @@ def format_report(info: CacheInfo, entries: Sequence[CacheEntry], counters: "Cou
         f" {info.currsize} of {info.maxsize} entries, {info.evictions} evictions",
         f"  {info.backward_hits} backward calls reused forward's entry;"
         f" {info.saved_inputs} results hold saved inputs",
+        f"  hits saved {sum(e.hits * e.build_seconds for e in entries) * 1e3:.1f} ms of building",
         f"  pool: {info.pool_hits} hits, {info.pool_misses} misses,"
         f" {info.pool_bytes / 2**20:.1f} MiB idle",
     ]

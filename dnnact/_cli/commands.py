@@ -80,7 +80,11 @@ def _parser() -> argparse.ArgumentParser:
 
     demo = commands.add_parser("demo", help="train a small network on scikit-learn's digits")
     demo.add_argument("--epochs", type=int, default=30)
-    demo.add_argument("--backend", choices=get_args(Backend), help="default: onednn, then auto")
+    demo.add_argument(
+        "--backend",
+        choices=get_args(Backend),
+        help="for the operations that have it; simd has no conv",
+    )
     demo.set_defaults(run=lambda options: run_demo(options.epochs, options.backend))
     return parser
 

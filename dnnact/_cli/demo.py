@@ -1,7 +1,9 @@
-"""Trains a small NumPy network on handwritten digits with `forward` and `backward`."""
+"""Trains a small network on handwritten digits with dnnact's operations alone."""
 
-import itertools
+import math
 import time
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -10,76 +12,96 @@ from dnnact import _core
 from dnnact._errors import import_extra
 from dnnact._types import Array, Backend
 
-_WIDTHS = (64, 256, 256, 10)
 _BATCH = 128
 _TRAINING_IMAGES = 1408
 _LEARNING_RATE = 0.1
 _MOMENTUM = 0.9
 
+# Each layer's weight shape, and its keywords.
+_Design = list[tuple[tuple[int, ...], dict[str, Any]]]
+_GELU = {"activation": "gelu"}
+_DENSE: _Design = [((256, 64), _GELU), ((256, 256), _GELU), ((10, 256), {})]
+_CONVOLUTIONAL: _Design = [
+    ((32, 1, 3, 3), {**_GELU, "padding": "same"}),
+    ((64, 32, 3, 3), {**_GELU, "padding": 1, "stride": 2}),
+    ((64, 64, 3, 3), {**_GELU, "padding": 1, "stride": 2}),
+    ((10, 256), {}),
+]
+
+
+@dataclass
+class _Layer:
+    parameters: tuple[Array, Array]
+    keywords: dict[str, Any]
+    velocities: list[Array] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.velocities = [*map(np.zeros_like, self.parameters)]
+
+    def __call__(self, x: Array, backend: Backend) -> Array:
+        if self.parameters[0].ndim > 2:
+            return dnnact.forward("conv", x, *self.parameters, **self.keywords, backend="auto")
+        backend = "auto" if backend == "cuda" else backend  # which has no products
+        flat = x.reshape(len(x), -1)
+        return dnnact.forward("linear", flat, *self.parameters, **self.keywords, backend=backend)
+
+    def learn(self, y: Array, dy: Array, needs_dx: bool, backend: Backend) -> Array:
+        """One step of gradient descent with momentum. Returns the gradient of the layer's input."""
+        for velocity in self.velocities:
+            dnnact.affine(velocity, _MOMENTUM, out=velocity, backend=backend)
+        outs, needs = (None, *self.velocities, None), (needs_dx, True, True, False)
+        dx = dnnact.backward(y, dy.reshape(y.shape), out=outs, accumulate=True, needs=needs)[0]
+        for parameter, velocity in zip(self.parameters, self.velocities, strict=True):
+            step = dnnact.affine(velocity, _LEARNING_RATE, backend=backend)
+            dnnact.sub(parameter, step, out=parameter, backend=backend)
+        return dx
+
 
 class _Network:
-    def __init__(self, random: np.random.Generator, backend: Backend) -> None:
+    def __init__(self, design: _Design, random: np.random.Generator, backend: Backend) -> None:
         self._backend = backend
-        sizes = list(itertools.pairwise(_WIDTHS))
-        self._weights = [
-            random.standard_normal(size, np.float32) * (2 / size[0]) ** 0.5 for size in sizes
-        ]
-        self._biases = [np.zeros(size[1], np.float32) for size in sizes]
-        self._velocities = [np.zeros_like(p) for p in (*self._weights, *self._biases)]
+        self._layers = []
+        for shape, keywords in design:
+            weight = random.standard_normal(shape, np.float32) * (2 / math.prod(shape[1:])) ** 0.5
+            self._layers.append(_Layer((weight, np.zeros(shape[0], np.float32)), keywords))
 
-    def layers(self, images: Array) -> list[Array]:
-        """The input of each layer, then the logits."""
+    def outputs(self, images: Array) -> list[Array]:
+        """Each layer's; the last are the logits."""
         values = [images]
-        for weight, bias in zip(self._weights, self._biases, strict=True):
-            z = values[-1] @ weight + bias
-            last = weight is self._weights[-1]
-            values.append(z if last else dnnact.forward(dnnact.gelu, z, backend=self._backend))
-        return values
+        for layer in self._layers:
+            values.append(layer(values[-1], self._backend))
+        return values[1:]
 
-    def learn(self, images: Array, labels: Array) -> None:
-        *inputs, logits = self.layers(images)
-        odds = dnnact.exp(logits - logits.max(axis=1, keepdims=True), backend=self._backend)
-        gradient = odds / odds.sum(axis=1, keepdims=True)
-        gradient[np.arange(len(labels)), labels] -= 1
-        gradient /= len(labels)
-        for i in reversed(range(len(inputs))):
-            for_weight, for_bias = inputs[i].T @ gradient, gradient.sum(axis=0)
-            if i > 0:  # both hidden layers share one cache entry, yet each finds its own input
-                gradient = dnnact.backward(inputs[i], gradient @ self._weights[i].T)
-            self._step(self._weights[i], self._velocities[i], for_weight)
-            self._step(self._biases[i], self._velocities[len(inputs) + i], for_bias)
-
-    @staticmethod
-    def _step(parameter: Array, velocity: Array, gradient: Array) -> None:
-        velocity *= _MOMENTUM
-        velocity += gradient
-        parameter -= _LEARNING_RATE * velocity
-
-
-def _train(images: Array, labels: Array, epochs: int, backend: Backend) -> float:
-    random = np.random.default_rng(0)
-    training, held_out = np.split(random.permutation(len(images)), [_TRAINING_IMAGES])
-    network = _Network(random, backend)
-    for _ in range(epochs):
-        for batch in random.permutation(training).reshape(-1, _BATCH):
-            network.learn(images[batch], labels[batch])
-    guesses = network.layers(images[held_out])[-1].argmax(axis=1)
-    return float(np.mean(guesses == labels[held_out]))
+    def learn(self, images: Array, targets: Array) -> None:
+        outputs, backend = self.outputs(images), self._backend
+        odds = dnnact.exp(outputs[-1], backend=backend)
+        chances = dnnact.div(odds, dnnact.sum_to_shape(odds, (len(odds), 1), backend="auto"))
+        errors = dnnact.sub(chances, targets, backend=backend)
+        gradient = dnnact.affine(errors, 1 / len(images), backend=backend)
+        for layer, y in zip(self._layers[::-1], outputs[::-1], strict=True):
+            gradient = layer.learn(y, gradient, layer is not self._layers[0], backend)
 
 
 def run_demo(epochs: int, backend: Backend | None) -> None:
     if epochs < 1:
         raise ValueError(f"--epochs must be at least 1, got {epochs}")
     digits = import_extra("sklearn.datasets", "demo").load_digits()
-    images = (digits.data / 16).astype(np.float32)
+    progress = import_extra("tqdm", "demo").trange
+    chosen: Backend = backend or dnnact.configure()["backend"]
+    is_dense = chosen == "simd" or not _core.onednn_version()
     print(
-        f"Training a {'-'.join(map(str, _WIDTHS))} GELU network on {_TRAINING_IMAGES} digits"
-        f" for {epochs} epochs, with {_core.usable_threads()} threads"
+        f"Training a {'dense' if is_dense else 'convolutional'} network on {_TRAINING_IMAGES}"
+        f" digits for {epochs} epochs, with {_core.usable_threads()} threads"
     )
-    both: list[Backend] = ["onednn", "auto"] if _core.onednn_version() else ["auto"]
-    for name in [backend] if backend else both:
-        start = time.perf_counter()
-        accuracy = _train(images, digits.target, epochs, name)
-        seconds = time.perf_counter() - start
-        print(f"  backend {name:<6}  test accuracy {accuracy:.1%}  ({seconds:.2f} s)")
+    images = (digits.images[:, None] / 16).astype(np.float32)
+    targets = np.eye(10, dtype=np.float32)[digits.target]
+    random, start = np.random.default_rng(0), time.perf_counter()
+    training, held_out = np.split(random.permutation(len(images)), [_TRAINING_IMAGES])
+    network = _Network(_DENSE if is_dense else _CONVOLUTIONAL, random, chosen)
+    for _ in progress(epochs, unit="epoch", leave=False):
+        for batch in random.permutation(training).reshape(-1, _BATCH):
+            network.learn(images[batch], targets[batch])
+    guesses = network.outputs(images[held_out])[-1].argmax(axis=1)
+    accuracy, seconds = np.mean(guesses == digits.target[held_out]), time.perf_counter() - start
+    print(f"  backend {chosen}  test accuracy {accuracy:.1%}  ({seconds:.2f} s)")
     print(f"\n{dnnact.cache_report()}")

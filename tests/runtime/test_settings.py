@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import dnnact
 from dnnact import _core, _cpus, _settings
 from dnnact._cli import commands
-from tests.conftest import HAS_ONEDNN, run_python
+from tests.conftest import HAS_ONEDNN, needs_onednn, run_python
 
 
 def test_configure_returns_what_restores_it():
@@ -174,12 +174,14 @@ def test_explain_command(capsys):
     assert "do not broadcast" in capsys.readouterr().err
 
 
-def test_demo_learns_the_digits(capsys):
-    assert commands.main(["demo", "--epochs", "10"]) == 0
-    output = capsys.readouterr().out
-    accuracies = [float(value) for value in re.findall(r"accuracy ([\d.]+)%", output)]
-    assert len(accuracies) == 1 + HAS_ONEDNN and min(accuracies) > 95
-    assert ("jit:" in output) == HAS_ONEDNN and dnnact.cache_info().backward_hits > 200
+@pytest.mark.parametrize("backend", ["auto", "simd", pytest.param("onednn", marks=needs_onednn)])
+def test_demo_learns_the_digits(backend, capsys):
+    assert commands.main(["demo", "--epochs", "10", "--backend", backend]) == 0
+    output, progress = capsys.readouterr()
+    assert float(re.findall(r"accuracy ([\d.]+)%", output)[0]) > 95 and "/10" in progress
+    convolves = HAS_ONEDNN and backend != "simd"
+    assert ("conv(" in output) == ("onednn" in output) == convolves
+    assert "hits saved" in output and dnnact.cache_info().backward_hits > 200
 
 
 @pytest.mark.parametrize(
