@@ -2,7 +2,9 @@
 
 import itertools
 import statistics
+import subprocess
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +18,7 @@ from bench.report import table
 from bench.rows import PARAMS, laid_out
 from bench.timing import taking_turns
 from tests.support import reference, rules
+from tests.support.memory import resident
 from tests.support.rules import normal
 
 _TOKENS = (128, 3072)
@@ -190,7 +193,61 @@ def small_calls():
     )
 
 
-_CHECKS = (small_calls, new_length, onednn, routing, values, layouts, scaling, callers)
+_FIRST_REQUEST = """
+import sys, time, numpy as np, dnnact
+from bench.convolutions import RESNET_50, Conv
+calls = []
+for row in (Conv(1, *layer) for layer in RESNET_50):
+    x, weights, bias, _ = row.data()
+    calls.append((x, dnnact.pack(weights[0]), bias, row.options))
+if sys.argv[2] == "warm":
+    dnnact.warm_up(sys.argv[1])
+for _ in range(2):
+    start = time.perf_counter()
+    for x, weight, bias, options in calls:
+        dnnact.conv(x, weight, bias, "relu", **options)
+    print(time.perf_counter() - start)
+dnnact.save_manifest(sys.argv[1])
+"""
+
+
+def first_request():
+    """One image through ResNet-50's distinct layers, in a new process. The first request also
+    reorders the packed weights, of which a manifest knows nothing."""
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for label, start in (("Cold", "cold"), ("After `warm_up`", "warm")):
+            command = [sys.executable, "-c", _FIRST_REQUEST, f"{folder}/manifest.json", start]
+            runs = [[*map(float, subprocess.check_output(command).split())] for _ in range(5)]
+            rows.append([label, *(f"{t * 1e3:.0f}" for t in np.median(runs, axis=0))])
+    return table(["", "First request, ms", "Second, ms"], rows)
+
+
+def image_sizes():
+    """Growth of the resident set while `conv` meets new image sizes, with the default settings."""
+    x = normal((1, 131, 131, 32)).transpose(0, 3, 1, 2)
+    weight, grown = dnnact.pack(normal((32, 32, 3, 3))), {}
+    dnnact.cache_clear()
+    start = resident()
+    for count, (height, width) in enumerate(itertools.product(range(32, 132), repeat=2), start=1):
+        dnnact.conv(x[..., :height, :width], weight, None, "relu", padding=1)
+        if count in (100, 1000, 2500, 5000, 10_000):
+            grown[f"{count:,}"] = f"{(resident() - start) / 2**20:.0f}"
+    return table(["Sizes", *grown], [["MiB", *grown.values()]])
+
+
+_CHECKS = (
+    small_calls,
+    new_length,
+    first_request,
+    image_sizes,
+    onednn,
+    routing,
+    values,
+    layouts,
+    scaling,
+    callers,
+)
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 import dnnact
-from bench import products
+from bench import convolutions, products
 from bench.rows import Row
 
 
@@ -194,6 +194,9 @@ CONTENDERS = {
 }
 
 
-def make(name: str, row: Row | products.Linear):
-    maker = CONTENDERS[name][1] if isinstance(row, Row) else products.MAKERS.get(name)
+_MAKERS = {products.Linear: products.MAKERS, convolutions.Conv: convolutions.MAKERS}
+
+
+def make(name: str, row):
+    maker = CONTENDERS[name][1] if isinstance(row, Row) else _MAKERS[type(row)].get(name)
     return maker and maker(row)

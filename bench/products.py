@@ -2,8 +2,6 @@
 
 import ctypes
 import functools
-import itertools
-import math
 import os
 import subprocess
 import tempfile
@@ -13,10 +11,9 @@ import ml_dtypes
 import numpy as np
 
 import dnnact
+from bench import engines
+from bench.rotation import copies_of, in_turn
 from tests.support import products
-
-# So that the weights come from memory, as in a model.
-_ROTATED_BYTES = 96 * 2**20
 
 
 @dataclass(frozen=True)
@@ -51,15 +48,7 @@ class Linear:
         )
         weight = (weight / self.depth**0.5).astype(dtype)
         order = "F" if self.variant == "transposed" else "C"
-        copies = math.ceil(_ROTATED_BYTES / weight.nbytes)
-        return x, [weight.copy(order) for _ in range(copies)], bias, incoming
-
-
-def _in_turn(function, operands):
-    for operand in operands:
-        function(operand)
-    turns = itertools.cycle(operands)
-    return lambda: function(next(turns))
+        return x, copies_of(weight, order), bias, incoming
 
 
 def _dnnact(row: Linear, backend=None):
@@ -75,7 +64,7 @@ def _dnnact(row: Linear, backend=None):
             dnnact.linear, x, bias=bias, activation=row.activation, backend=backend
         )
         products.check_forward(function(given[0]), x, weights[0], bias, row.activation)
-    return _in_turn(function, given)
+    return in_turn(function, given)
 
 
 def _torch(row: Linear, packed=False):
@@ -92,12 +81,12 @@ def _torch(row: Linear, packed=False):
         mkldnn = torch.ops.mkldnn
         fused = ("gelu", [], "none") if row.activation else ("none", [], "")
         weights = [mkldnn._reorder_linear_weight(w.contiguous(), row.rows) for w in weights]
-        return _in_turn(lambda w: mkldnn._linear_pointwise(x, w, bias, *fused), weights)
+        return in_turn(lambda w: mkldnn._linear_pointwise(x, w, bias, *fused), weights)
     if row.variant == "backward":
-        return _in_turn(lambda w: (incoming @ w, incoming.t() @ x, incoming.sum(0)), weights)
+        return in_turn(lambda w: (incoming @ w, incoming.t() @ x, incoming.sum(0)), weights)
     if row.activation:
-        return _in_turn(lambda w: functional.gelu(functional.linear(x, w, bias)), weights)
-    return _in_turn(lambda w: functional.linear(x, w, bias), weights)
+        return in_turn(lambda w: functional.gelu(functional.linear(x, w, bias)), weights)
+    return in_turn(lambda w: functional.linear(x, w, bias), weights)
 
 
 def _numpy(row: Linear):
@@ -108,66 +97,16 @@ def _numpy(row: Linear):
     threadpool_limits(len(os.sched_getaffinity(0)), "blas")
     x, weights, bias, incoming = row.data()
     if row.variant == "backward":
-        return _in_turn(lambda w: (incoming @ w, incoming.T @ x, incoming.sum(0)), weights)
-    return _in_turn(lambda w: np.add(z := x @ w.T, bias, out=z), weights)
+        return in_turn(lambda w: (incoming @ w, incoming.T @ x, incoming.sum(0)), weights)
+    return in_turn(lambda w: np.add(z := x @ w.T, bias, out=z), weights)
 
 
-def _onnx_models(row: Linear):
-    """The input, and a model for each weight, which holds it as a constant."""
-    from onnx import TensorProto, helper, numpy_helper
-
+def _on_engine(row: Linear, engine):
+    if row.variant in ("bfloat16", "backward"):
+        return None
     x, weights, bias, _ = row.data()
-    nodes = [helper.make_node("Gemm", ["x", "w", "b"], ["z"], transB=1)]
-    nodes += [helper.make_node("Gelu", ["z"], ["y"])] if row.activation else []
-    ends = ("x", x.shape), (nodes[-1].output[0], (row.rows, row.columns))
-    inputs, outputs = ([helper.make_tensor_value_info(n, TensorProto.FLOAT, s)] for n, s in ends)
-
-    def model(index, weight):
-        # OpenVINO would share equal constants.
-        constants = {"w": np.ascontiguousarray(weight) + np.float32(index * 1e-6), "b": bias}
-        held = [numpy_helper.from_array(value, name) for name, value in constants.items()]
-        graph = helper.make_graph(nodes, "row", inputs, outputs, held)
-        made = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
-        return made.SerializeToString()
-
-    return {"x": x}, itertools.starmap(model, enumerate(weights))
-
-
-@functools.cache
-def _onnxruntime_options():
-    import onnxruntime
-
-    # A model's layers share one pool of threads, so these sessions do too.
-    onnxruntime.capi._pybind_state.set_global_thread_pool_sizes(len(os.sched_getaffinity(0)), 1)
-    options = onnxruntime.SessionOptions()
-    options.use_per_session_threads = False
-    return options
-
-
-def _onnxruntime(row: Linear):
-    import onnxruntime
-
-    if row.variant in ("bfloat16", "backward"):
-        return None
-    feeds, models = _onnx_models(row)
-    options, providers = _onnxruntime_options(), ["CPUExecutionProvider"]
-    sessions = [onnxruntime.InferenceSession(model, options, providers) for model in models]
-    return _in_turn(lambda session: session.run(None, feeds), sessions)
-
-
-def _openvino(row: Linear):
-    import openvino
-
-    if row.variant in ("bfloat16", "backward"):
-        return None
-    feeds, models = _onnx_models(row)
-    core = openvino.Core()
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
-    requests = [
-        core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
-        for model in models
-    ]
-    return _in_turn(lambda r: r.infer(feeds, share_inputs=True, share_outputs=True), requests)
+    nodes = [("Gemm", ["x", "w", "b"], {"transB": 1}), *[("Gelu", [], {})] * bool(row.activation)]
+    return engines.rotating(engine, nodes, x, weights, bias)
 
 
 _PEAK = """
@@ -212,8 +151,8 @@ MAKERS = {
     "peak": _peak,
     "torch": _torch,
     "torch packed": functools.partial(_torch, packed=True),
-    "onnxruntime": _onnxruntime,
-    "openvino": _openvino,
+    "onnxruntime": functools.partial(_on_engine, engine=engines.onnxruntime),
+    "openvino": functools.partial(_on_engine, engine=engines.openvino),
     "numpy": _numpy,
 }
 _LAYERS = (384, 1536), (768, 3072), (3072, 768)

@@ -7,6 +7,13 @@ from bench.contenders import PEERS, VARIANTS
 from bench.rows import TARGETS
 
 DEFAULT_ALLOCATOR = " (default allocator)"
+_OVER_FASTEST = TARGETS | {"**scoreboard**": 2.0, "linear": 1.1, "conv": 1.0, "conv backward": 1.0}
+_OTHER_TARGETS = [
+    ("linear", "torch", "over eager PyTorch", 2),
+    ("linear", "peak", "as a share of the peak, from 128 rows", 0.8),
+    ("conv", "torch", "over eager PyTorch", 1.4),
+    ("conv", "dnnact, no cache", "over itself with the cache off", "-"),
+]
 
 
 def _median(row: dict, name: str) -> float | None:
@@ -47,7 +54,7 @@ def summary(results: dict) -> str:
     for group, rows in groups.items():
         kept, default = _ratios(rows), _ratios(rows, DEFAULT_ALLOCATOR)
         means = [f"{statistics.geometric_mean(r):.2f}" if r else "-" for r in (kept, default)]
-        target = (TARGETS | {"**scoreboard**": 2.0, "linear": 1.1}).get(group, "-")
+        target = _OVER_FASTEST.get(group, "-")
         lines.append(
             [
                 group,
@@ -63,23 +70,15 @@ def summary(results: dict) -> str:
     )
 
 
-def products(results: dict) -> str:
-    """The other targets of the linear rows, if there are any."""
-    rows = [row for row in results["rows"] if row["group"] == "linear"]
+def other_targets(results: dict) -> str:
+    """Those that are not against the fastest peer."""
     lines = []
-    for name, label, target in (
-        ("torch", "Over eager PyTorch", 2),
-        ("peak", "Of the peak, from 128 rows", 0.8),
-    ):
-        ratios = [
-            _median(row, name) / _median(row, "dnnact") for row in rows if name in row["seconds"]
-        ]
-        if ratios:
-            mean = statistics.geometric_mean(ratios)
-            lines.append(
-                [label, str(len(ratios)), f"{mean:.2f}", f"{min(ratios):.2f}", str(target)]
-            )
-    return table(["linear", "Rows", "Mean", "Worst row", "Target"], lines) if lines else ""
+    for group, name, label, target in _OTHER_TARGETS:
+        rows = [row for row in results["rows"] if row["group"] == group and name in row["seconds"]]
+        if ratios := [_median(row, name) / _median(row, "dnnact") for row in rows]:
+            figures = f"{statistics.geometric_mean(ratios):.2f}", f"{min(ratios):.2f}"
+            lines.append([f"{group} {label}", str(len(ratios)), *figures, str(target)])
+    return table(["", "Rows", "Mean", "Worst row", "Target"], lines) if lines else ""
 
 
 def every_row(results: dict) -> str:
@@ -103,7 +102,7 @@ def markdown(results: dict) -> str:
         "# Benchmark results",
         conditions,
         summary(results),
-        products(results),
+        other_targets(results),
         every_row(results),
     )
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -1,0 +1,68 @@
+"""ONNX Runtime and OpenVINO, each as a function from a model to a function of its inputs."""
+
+import functools
+import os
+
+import numpy as np
+
+from bench.rotation import in_turn
+
+
+@functools.cache
+def _onnxruntime_options():
+    import onnxruntime
+
+    # A model's layers share one pool of threads, so these sessions do too.
+    onnxruntime.capi._pybind_state.set_global_thread_pool_sizes(len(os.sched_getaffinity(0)), 1)
+    options = onnxruntime.SessionOptions()
+    options.use_per_session_threads = False
+    return options
+
+
+def onnxruntime(model):
+    from onnxruntime import InferenceSession
+
+    session = InferenceSession(model, _onnxruntime_options(), ["CPUExecutionProvider"])
+    return functools.partial(session.run, None)
+
+
+@functools.cache
+def _openvino_core():
+    from openvino import Core
+
+    return Core()
+
+
+def openvino(model):
+    core, settings = (
+        _openvino_core(),
+        {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"},
+    )
+    request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
+    return functools.partial(request.infer, share_inputs=True, share_outputs=True)
+
+
+def chain(nodes, x, constants):
+    """A model of float32 `x`. A node is (operator, inputs, attributes), and no inputs means the
+    result of the node before."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    made = [
+        helper.make_node(operator, inputs or [f"v{i - 1}"], [f"v{i}"], **attributes)
+        for i, (operator, inputs, attributes) in enumerate(nodes)
+    ]
+    ends = ("x", x.shape), (made[-1].output[0], None)
+    inputs, outputs = ([helper.make_tensor_value_info(n, TensorProto.FLOAT, s)] for n, s in ends)
+    held = [numpy_helper.from_array(value, name) for name, value in constants.items()]
+    graph = helper.make_graph(made, "row", inputs, outputs, held)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+    return model.SerializeToString()
+
+
+def rotating(engine, nodes, x, weights, bias):
+    """A model for each weight, which holds it as the constant `w`, beside `b`."""
+    # OpenVINO would share equal constants.
+    distinct = (np.ascontiguousarray(w) + np.float32(i * 1e-6) for i, w in enumerate(weights))
+    models = [engine(chain(nodes, x, {"w": weight, "b": bias})) for weight in distinct]
+    feeds = {"x": x}
+    return in_turn(lambda model: model(feeds), models)
