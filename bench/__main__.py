@@ -15,14 +15,14 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from bench import convolutions, products, report
+from bench import convolutions, products, report, rowwise
 from bench.contenders import CONTENDERS, PEERS
 from bench.rows import ROWS as ELEMENTWISE_ROWS
 from bench.rows import SCOREBOARD
 from bench.workers import Worker
 from dnnact import _core
 
-ROWS = [*ELEMENTWISE_ROWS, *products.ROWS, *convolutions.ROWS]
+ROWS = [*ELEMENTWISE_ROWS, *products.ROWS, *convolutions.ROWS, *rowwise.ROWS]
 
 
 def _options() -> argparse.Namespace:

@@ -1,6 +1,7 @@
-"""Each activation's worst float32 error beside PyTorch's: `python -m bench.accuracy`."""
+"""Each operation's worst float32 error beside PyTorch's: `python -m bench.accuracy`."""
 
 import argparse
+import itertools
 import re
 
 import numpy as np
@@ -12,6 +13,8 @@ from bench import torch_ops
 from bench.report import table
 from bench.rows import PARAMS, Row
 from tests.support import reference
+from tests.support import rows as row_reference
+from tests.support.rules import normal
 
 _CHUNK = 2**20
 
@@ -39,6 +42,27 @@ def _errors(name: str, params: dict, x: np.ndarray, backend: str) -> list[float]
     ]
 
 
+def _row_errors(name: str, x: np.ndarray, backend: str) -> list[float]:
+    is_norm = row_reference.PARAMETERS[name] > 0
+    params, dy = {"eps": 1e-5} if is_norm else {}, normal(x.shape, seed=1)
+    value = row_reference.forward(name, x, **params)
+    gradient = row_reference.backward(name, dy, x, **params)[0][0]
+    leaf = torch.from_numpy(x).requires_grad_()
+    theirs = getattr(torch.nn.functional, name)(leaf, x.shape[-1:] if is_norm else -1, **params)
+    results = getattr(dnnact, name)(x, backend=backend, **params), theirs.detach()
+    own = getattr(dnnact, name + "_backward")(dy, x, **params)
+    gradients = own[0] if is_norm else own, *torch.autograd.grad(theirs, leaf, torch.from_numpy(dy))
+    return [
+        *(_worst(y, value, False) for y in results),
+        *(_worst(dx, gradient, False) for dx in gradients),
+        *(_worst(y, value, True) for y in results if name == "softmax"),
+    ]
+
+
+def _line(label: str, worst) -> list[str]:
+    return [label, *[f"{error:.1e}" if error else "0" for error in worst], "", ""][:7]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -61,8 +85,13 @@ def main() -> None:
                 .view(np.float32)
             )
             worst = np.maximum(worst, _errors(name, params, x[np.isfinite(x)], options.backend))
-        label = " ".join([name, *map(str, params.values())])
-        rows.append([label, *[f"{error:.1e}" if error else "0" for error in worst], "", ""][:7])
+        rows.append(_line(" ".join([name, *map(str, params.values())]), worst))
+    for name in filter(re.compile(options.filter).search, row_reference.PARAMETERS):
+        kinds = itertools.product((8, 768, 50257), ((0, 1), (0, 20), (1e6, 1), (0, 1e30)))
+        samples = (mean + spread * normal((_CHUNK // n, n)) for n, (mean, spread) in kinds)
+        rows.append(
+            _line(name, np.max([_row_errors(name, x, options.backend) for x in samples], 0))
+        )
     print(table(["Operation", "Value", "PyTorch", "Gradient", "PyTorch", "Tail", "PyTorch"], rows))
 
 

@@ -212,8 +212,7 @@ dnnact.save_manifest(sys.argv[1])
 
 
 def first_request():
-    """One image through ResNet-50's distinct layers, in a new process. The first request also
-    reorders the packed weights, of which a manifest knows nothing."""
+    """One image through ResNet-50's distinct layers, in a new process, on unused packed weights."""
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         for label, start in (("Cold", "cold"), ("After `warm_up`", "warm")):
@@ -232,8 +231,9 @@ def image_sizes():
     for count, (height, width) in enumerate(itertools.product(range(32, 132), repeat=2), start=1):
         dnnact.conv(x[..., :height, :width], weight, None, "relu", padding=1)
         if count in (100, 1000, 2500, 5000, 10_000):
-            grown[f"{count:,}"] = f"{(resident() - start) / 2**20:.0f}"
-    return table(["Sizes", *grown], [["MiB", *grown.values()]])
+            grown[count] = resident() - start, dnnact.cache_info().pool_bytes
+    rows = [[f"{n:,}", *(f"{size / 2**20:.0f}" for size in sizes)] for n, sizes in grown.items()]
+    return table(["Sizes", "Growth, MiB", "Of that, idle in the pool"], rows)
 
 
 _CHECKS = (

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 import dnnact
-from bench import convolutions, products
+from bench import convolutions, products, rowwise
 from bench.rows import Row
 
 
@@ -194,7 +194,11 @@ CONTENDERS = {
 }
 
 
-_MAKERS = {products.Linear: products.MAKERS, convolutions.Conv: convolutions.MAKERS}
+_MAKERS = {
+    products.Linear: products.MAKERS,
+    convolutions.Conv: convolutions.MAKERS,
+    rowwise.Rowwise: rowwise.MAKERS,
+}
 
 
 def make(name: str, row):

@@ -7,12 +7,19 @@ from bench.contenders import PEERS, VARIANTS
 from bench.rows import TARGETS
 
 DEFAULT_ALLOCATOR = " (default allocator)"
-_OVER_FASTEST = TARGETS | {"**scoreboard**": 2.0, "linear": 1.1, "conv": 1.0, "conv backward": 1.0}
+_OVER_FASTEST = TARGETS | {
+    "**scoreboard**": 2.0,
+    "linear": 1.1,
+    "conv": 1.0,
+    "conv backward": 1.0,
+    "rowwise": 1.5,
+}
 _OTHER_TARGETS = [
     ("linear", "torch", "over eager PyTorch", 2),
     ("linear", "peak", "as a share of the peak, from 128 rows", 0.8),
     ("conv", "torch", "over eager PyTorch", 1.4),
     ("conv", "dnnact, no cache", "over itself with the cache off", "-"),
+    ("rowwise", "torch", "over eager PyTorch", 2.5),
 ]
 
 

@@ -28,6 +28,7 @@ from dnnact._cache.records import CacheInfo as CacheInfo
 from dnnact._errors import UnsupportedError as UnsupportedError
 from dnnact._ops.activations import *
 from dnnact._ops.products import *
+from dnnact._ops.rows import *
 from dnnact._ops.saved import backward as backward
 from dnnact._ops.saved import forward as forward
 from dnnact._ops.two_input import *

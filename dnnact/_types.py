@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 # library and dtype follow rules that no static type can state.
 Array: TypeAlias = Any
 Pair: TypeAlias = tuple[Array | None, Array | None]
+Three: TypeAlias = tuple[Array | None, Array | None, Array | None]
 Four: TypeAlias = tuple[Array | None, Array | None, Array | None, Array | None]
 Needs: TypeAlias = tuple[bool, ...]
 Shape: TypeAlias = int | Sequence[int]

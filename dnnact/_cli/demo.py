@@ -29,6 +29,11 @@ _CONVOLUTIONAL: _Design = [
 ]
 
 
+def _on_cpu(backend: Backend) -> Backend:
+    """For the operations that `cuda` lacks."""
+    return "auto" if backend == "cuda" else backend
+
+
 @dataclass
 class _Layer:
     parameters: tuple[Array, Array]
@@ -41,8 +46,7 @@ class _Layer:
     def __call__(self, x: Array, backend: Backend) -> Array:
         if self.parameters[0].ndim > 2:
             return dnnact.forward("conv", x, *self.parameters, **self.keywords, backend="auto")
-        backend = "auto" if backend == "cuda" else backend  # which has no products
-        flat = x.reshape(len(x), -1)
+        flat, backend = x.reshape(len(x), -1), _on_cpu(backend)
         return dnnact.forward("linear", flat, *self.parameters, **self.keywords, backend=backend)
 
     def learn(self, y: Array, dy: Array, needs_dx: bool, backend: Backend) -> Array:
@@ -74,8 +78,7 @@ class _Network:
 
     def learn(self, images: Array, targets: Array) -> None:
         outputs, backend = self.outputs(images), self._backend
-        odds = dnnact.exp(outputs[-1], backend=backend)
-        chances = dnnact.div(odds, dnnact.sum_to_shape(odds, (len(odds), 1), backend="auto"))
+        chances = dnnact.softmax(outputs[-1], backend=_on_cpu(backend))
         errors = dnnact.sub(chances, targets, backend=backend)
         gradient = dnnact.affine(errors, 1 / len(images), backend=backend)
         for layer, y in zip(self._layers[::-1], outputs[::-1], strict=True):

@@ -8,7 +8,7 @@ from numpy import ndarray
 from dnnact import _core, _extensions
 from dnnact._errors import describe
 from dnnact._interop import any_recorded
-from dnnact._types import Array, Four, Pair
+from dnnact._types import Array, Four, Pair, Three
 
 _core_forward, _core_backward = _core.forward, _core.backward
 
@@ -70,4 +70,5 @@ def backward(
 
 
 backward_of_pair: Callable[..., Pair] = backward
+backward_of_three: Callable[..., Three] = backward
 backward_of_four: Callable[..., Four] = backward

@@ -18,6 +18,7 @@ from dnnact.torch._modules import *
 from dnnact.torch._patch import PatchHandle as PatchHandle
 from dnnact.torch._patch import _QuickGelu as _QuickGelu
 from dnnact.torch._patch import patch as patch
+from dnnact.torch._row_modules import *
 
 globals().update(_FUNCTIONS)
 _aliases.publish(globals(), "_QuickGelu", "_rebuild")  # a patched model's pickle names these

@@ -17,9 +17,13 @@ from dnnact.torch._operators import BACKWARD, FORWARD, LIBRARY, for_schema, opti
 from dnnact.torch._packed import WithPackedWeight, as_tensor
 from dnnact.torch._private import is_observed, is_transformed
 
-# As in PyTorch, these keep their result, so their input may be changed afterwards. A parameter
+# As in PyTorch, these keep their result, so their input may be changed afterwards. A real parameter
 # could make the result ambiguous.
-_SAVES_RESULT = {name for name, t in TRAITS.items() if t["has_from_output"] and not t["parameters"]}
+_SAVES_RESULT = {
+    name
+    for name, t in TRAITS.items()
+    if t["has_from_output"] and "real" not in t["parameters"].values()
+}
 _HALVES = (torch.float16, torch.bfloat16)
 
 

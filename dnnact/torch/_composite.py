@@ -79,7 +79,31 @@ _ARGUMENTS: dict[str, Callable[..., Tensor]] = {
 }
 
 
+def _layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+    y = _rms_norm(x - x.mean(-1, keepdim=True), weight, eps)
+    return y if bias is None else y + bias
+
+
+def _rms_norm(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
+    y = functional.rms_norm(x, x.shape[-1:], None, eps)
+    return y if weight is None else y * weight
+
+
+_ROWS: dict[str, Callable[..., Tensor]] = {
+    "softmax": torch.softmax,
+    "log_softmax": torch.log_softmax,
+    "layer_norm": _layer_norm,
+    "rms_norm": _rms_norm,
+}
+_ROWS_FROM_OUTPUT: dict[str, Callable[..., Tensor]] = {
+    "softmax": lambda dy, y, axis: y * (dy - (y * dy).sum(axis, keepdim=True)),
+    "log_softmax": lambda dy, y, axis: dy - y.exp() * dy.sum(axis, keepdim=True),
+}
+
+
 def forward(name: str, inputs: Sequence[Any], params: Sequence[Any]) -> Tensor:
+    if name in _ROWS:
+        return _ROWS[name](*inputs, *params)
     named = dict(zip(TRAITS[name]["parameters"], params, strict=True))
     named.pop("axis", None)
     if len(inputs) == 2:
@@ -103,6 +127,8 @@ def backward(
     name: str, incoming: Tensor, inputs: Sequence[Any], params: Sequence[Any], from_output: bool
 ) -> Sequence[Any]:
     """Differentiable gradients. The inputs require grad."""
+    if from_output and name in _ROWS:
+        return [_ROWS_FROM_OUTPUT[name](incoming, *inputs, *params)]
     if from_output:
         return [incoming * _SLOPE_FROM_OUTPUT[name](*inputs, *params)]
     result = forward(name, inputs, params)

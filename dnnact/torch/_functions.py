@@ -17,6 +17,8 @@ from dnnact.torch._private import is_observed
 _LOWER_PRECISION = {
     name for name in TRAITS if name.partition(":")[0] in ("prelu", "linear", "conv")
 }
+# Under autocast, these give x's dtype beside a float32 weight.
+_KEEP_DTYPE = ("layer_norm", "rms_norm")
 _FLOAT32_ON_GPU = ("exp", "log", "pow", "reciprocal", "softplus", "square")
 
 
@@ -68,7 +70,9 @@ def _make(name: str) -> Callable[..., Tensor]:
         if not complete or repeated or (extra and not fused):
             raise TypeError(f"{name}: the arguments do not match ({', '.join(named)})")
         own, inputs, params = binding.to_call(name, values, extra)
-        return apply(own, inputs, params, values["backend"])
+        result = apply(own, inputs, params, values["backend"])
+        keeps_dtype = name in _KEEP_DTYPE and torch.is_autocast_enabled("cpu")
+        return result.to(inputs[0].dtype) if keeps_dtype else result
 
     # torch.compile counts recompilations by code object, so each function needs its own.
     function.__code__ = function.__code__.replace(co_name=name)

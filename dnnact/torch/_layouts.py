@@ -37,7 +37,7 @@ def _described(x: Tensor) -> tuple[str, list[int], tuple[int, ...]]:
 def layouts_of(name: str, inputs: Sequence[Any], params: Sequence[Any]) -> "Layouts":
     """Refuses what the core would. An absent input is None."""
     described = [None if x is None else _described(x) for x in inputs]
-    if len(inputs) == 2 and not all(x.is_contiguous() for x in inputs):
+    if len(inputs) == 2 and inputs[1] is not None and not all(x.is_contiguous() for x in inputs):
         bool(inputs[0].numel() < inputs[1].numel())  # a guard, since the larger one's order may win
     examples = [
         [*map(example_of, p)] if isinstance(p, list | tuple) else example_of(p) for p in params

@@ -157,6 +157,44 @@ Layout dense_layout(DType dtype, const Dims& shape, const Dims& order) {
   return layout;
 }
 
+int merge_axes(const SmallVector<View*>& views, int count) {
+  const Dims shape = views[0]->shape;
+  Dims sizes;
+  Dims sources;  // the axis whose stride each takes
+  for (int axis = 0; axis < count; ++axis) {
+    if (shape[axis] == 1) continue;
+    const auto continues = [&](const View* view) {
+      return view->strides[static_cast<int>(sources.back())] == view->strides[axis] * shape[axis];
+    };
+    if (sizes.empty() || !std::all_of(views.begin(), views.end(), continues)) {
+      sizes.push_back(1);
+      sources.push_back(axis);
+    }
+    sizes.back() *= shape[axis];
+    sources.back() = axis;
+  }
+  if (sizes.empty()) sizes.push_back(1);
+  const int left = sizes.size();
+  for (int axis = count; axis < shape.size(); ++axis) {
+    sizes.push_back(shape[axis]);
+    sources.push_back(axis);
+  }
+  for (View* view : views) {
+    Dims strides(sizes.size() - sources.size(), 0);
+    for (const int64_t axis : sources) strides.push_back(view->strides[static_cast<int>(axis)]);
+    view->shape = sizes;
+    view->strides = strides;
+  }
+  return left;
+}
+
+int64_t offset_of(const Layout& layout, int count, int64_t index) {
+  int64_t offset = 0;
+  for (int axis = count - 1; axis >= 0; index /= layout.shape[axis--])
+    offset += index % layout.shape[axis] * layout.strides[axis];
+  return offset;
+}
+
 bool is_dense(const View& view, DType dtype) {
   int64_t stride = size_of(dtype);
   if (view.dtype != dtype || view.byte_swapped ||

@@ -38,6 +38,13 @@ Layout dense_layout(DType dtype, const Dims& shape, const Dims& order);
 // Whether an array has this dtype, is aligned, and lies in C order without gaps.
 bool is_dense(const View& view, DType dtype);
 
+// Of the first `count` axes, drops those of size 1 and merges the neighbours that every view
+// allows. The views have one shape. Returns how many of those axes are left, which is at least one.
+int merge_axes(const SmallVector<View*>& views, int count);
+
+// In bytes, of the `index`th position in C order along the first `count` axes.
+int64_t offset_of(const Layout& layout, int count, int64_t index);
+
 // Whether both name the same bytes for each index.
 bool same_elements(const View& a, const View& b);
 

@@ -86,7 +86,9 @@ void Primitive::operator()(std::initializer_list<Argument> arguments) const {
     memories.emplace_back(argument.layout, engine(), const_cast<char*>(argument.data));
     bound.push_back({argument.id, memories.back().get()});
   };
-  for (const Argument& argument : arguments) bind(argument);
+  for (const Argument& argument : arguments) {
+    if (argument.data != nullptr) bind(argument);
+  }
   if (const auto bytes = static_cast<int64_t>(scratchpad.get_size()); bytes > 0)
     bind({DNNL_ARG_SCRATCHPAD, scratchpad, scratch.take(bytes)});
   const openmp::SingleThreaded one_thread;

@@ -29,7 +29,7 @@ struct Primitive {
   struct Argument {
     int id;
     const dnnl::memory::desc& layout;
-    const char* data;
+    const char* data;  // null leaves it out
   };
 
   Primitive() = default;

@@ -3,6 +3,7 @@
 #include "ops/conv/operations.h"
 #include "ops/elementwise/operations.h"
 #include "ops/linear/operations.h"
+#include "ops/rowwise/operations.h"
 
 namespace dnnact {
 
@@ -12,6 +13,7 @@ const std::vector<Operation>& catalog() {
     elementwise::add_operations(*operations);
     linear::add_operations(*operations);
     conv::add_operations(*operations);
+    rowwise::add_operations(*operations);
     return operations;
   }();
   return all;

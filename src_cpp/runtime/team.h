@@ -31,10 +31,10 @@ class Team {
    public:
     Member(Share* shares, int count, int index) : shares_(shares), count_(count), index_(index) {}
     std::optional<Tasks> take();
-    // Calls work(task) for each that it can take, with subnormals kept.
+    // Calls work(task) for each that it can take, with subnormals kept or flushed.
     template <class Work>
-    void for_each(const Work& work) {
-      const FloatMode mode(false);
+    void for_each(const Work& work, bool flush = false) {
+      const FloatMode mode(flush);
       while (const std::optional<Tasks> taken = take()) {
         for (int64_t task = taken->first; task < taken->last; ++task) work(task);
       }

@@ -138,6 +138,43 @@ DNNACT_FN bool any_set(Flags f) { return vmaxvq_u32((uint32x4_t)f) != 0; }
 
 #endif
 
+// The first `count` lanes, and no other memory. The other lanes read as zeros.
+#if defined(__AVX512F__)
+DNNACT_FN Reg load_first(const char* from, int64_t count) {
+  return DNNACT_X86(maskz_loadu)((1U << count) - 1, from);
+}
+DNNACT_FN void store_first(char* to, Reg value, int64_t count) {
+  DNNACT_X86(mask_storeu)(to, (1U << count) - 1, value);
+}
+#elif defined(__AVX2__)
+DNNACT_FN __m256i first_lanes(int64_t count) {
+  return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count) * (DNNACT_LANE_BITS / 32)),
+                            _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+DNNACT_FN Reg load_first(const char* from, int64_t count) {
+  if (usually(count == kLanes)) return load(from);
+  return DNNACT_X86(maskload)(reinterpret_cast<const Real*>(from), first_lanes(count));
+}
+DNNACT_FN void store_first(char* to, Reg value, int64_t count) {
+  if (usually(count == kLanes)) return store(to, value);
+  DNNACT_X86(maskstore)(reinterpret_cast<Real*>(to), first_lanes(count), value);
+}
+#else
+DNNACT_FN Reg load_first(const char* from, int64_t count) {
+  if (usually(count == kLanes)) return load(from);
+  Reg value{};
+  for (int lane = 0; lane < kLanes - 1; ++lane)
+    value[lane] = lane < count ? load<Real>(from + lane * sizeof(Real)) : 0;
+  return value;
+}
+DNNACT_FN void store_first(char* to, Reg value, int64_t count) {
+  if (usually(count == kLanes)) return store(to, value);
+  for (int lane = 0; lane < kLanes - 1; ++lane) {
+    if (lane < count) store<Real>(to + lane * sizeof(Real), value[lane]);
+  }
+}
+#endif
+
 #if DNNACT_LANE_BITS == 32
 
 using Halves = uint16_t __attribute__((vector_size(kRegisterBytes / 2)));

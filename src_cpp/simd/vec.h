@@ -30,6 +30,8 @@ struct VecOf {
   DNNACT_FN explicit VecOf(Real value) : r{(static_cast<void>(I), broadcast(value))...} {}
   DNNACT_FN explicit VecOf(decltype(static_cast<void>(I), Reg{})... parts) : r{parts...} {}
 
+  static DNNACT_FN V repeating(Reg part) { return V((static_cast<void>(I), part)...); }
+
   // For storage.h.
   template <class Stored, Reg (*kWiden)(Stored)>
   static DNNACT_FN V read(const char* from) {

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from dnnact._ops.traits import PUBLIC_NAMES
-from tests.support import reference
+from tests.support import reference, rows
 from tests.support.rules import assert_elementwise, assert_sum, assert_tail
 
 _IN_TORCH = {
@@ -18,7 +18,14 @@ _IN_TORCH = {
 
 
 def test_every_operation_has_a_reference():
-    special = {"bias_activation", "gated_activation", "sum_to_shape", "linear", "conv"}
+    special = {
+        "bias_activation",
+        "gated_activation",
+        "sum_to_shape",
+        "linear",
+        "conv",
+        *rows.PARAMETERS,
+    }
     assert set(PUBLIC_NAMES) == {*reference.ACTIVATIONS, *reference.TWO_INPUT, *special}
 
 

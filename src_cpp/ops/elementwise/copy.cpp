@@ -1,12 +1,14 @@
 #include "ops/elementwise/copy.h"
 
 #include "ops/elementwise/cpu/loop.h"
+#include "ops/elementwise/cpu/transpose.h"
 #include "ops/elementwise/cuda/launch.h"
 
 namespace dnnact::elementwise {
 
 void copy(const View& from, const View& to, cuda::Stream* stream) {
-  if (element_count(to.shape) == 0) return;
+  if (element_count(to.shape) == 0 || (stream == nullptr && try_transposing(from, to, true)))
+    return;
   const Job job = copy_job(from, to);
   stream != nullptr ? gpu::launch(job, *stream) : run_loop(job);
 }
@@ -21,7 +23,7 @@ void fill_with_zeros(const View& view, cuda::Stream* stream) {
 }
 
 void copy_alone(const View& from, const View& to, bool accumulate) {
-  if (element_count(to.shape) == 0) return;
+  if (element_count(to.shape) == 0 || (!accumulate && try_transposing(from, to, false))) return;
   Job job = copy_job(from, to);
   job.accumulate = accumulate;
   run_alone(job);

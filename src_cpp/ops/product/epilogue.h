@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/elementwise/formula_info.h"
-#include "ops/product/matrix.h"
+#include "ops/matrix.h"
 
 namespace dnnact::product {
 

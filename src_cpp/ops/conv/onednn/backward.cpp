@@ -3,7 +3,7 @@
 
 #include "ops/conv/onednn/passes.h"
 #include "ops/elementwise/copy.h"
-#include "ops/product/matrix.h"
+#include "ops/matrix.h"
 #include "runtime/team.h"
 
 namespace dnnact::conv {

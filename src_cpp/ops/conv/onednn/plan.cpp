@@ -2,7 +2,7 @@
 
 #include "ops/conv/onednn/passes.h"
 #include "ops/elementwise/copy.h"
-#include "ops/product/matrix.h"
+#include "ops/matrix.h"
 
 namespace dnnact::conv {
 namespace {

@@ -13,7 +13,7 @@ using Forward = dnnl::convolution_forward::primitive_desc;
 constexpr DType kFloat = DType::kFloat32;
 constexpr auto kDirect = dnnl::algorithm::convolution_direct;
 // A convolution has a kernel for each combination of tails and paddings.
-constexpr size_t kBytesPerConvolution = 16 * onednn::kBytesPerPrimitive;
+constexpr size_t kBytesPerConvolution = 8 * onednn::kBytesPerPrimitive;
 
 // `shape` has the channels last, as the memory does.
 memory::desc images(const Dims& shape, DType dtype) {

@@ -3,8 +3,8 @@
 #include "cache/shared_code.h"
 #include "ops/conv/tiling.h"
 #include "ops/elementwise/copy.h"
+#include "ops/matrix.h"
 #include "ops/packed_weight.h"
-#include "ops/product/matrix.h"
 #include "runtime/team.h"
 
 namespace dnnact::conv {

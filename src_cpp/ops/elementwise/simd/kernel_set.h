@@ -78,6 +78,9 @@ struct KernelSet {
   // Takes `exact` wherever `values` is not trusted.
   void (*patch)(const char* values, const char* exact, char* results, int64_t count,
                 const Trust& trust);
+  // (rows, columns) -> (columns, rows). This one stays inside its operands.
+  void (*transpose)(const char* from, int64_t from_stride, char* to, int64_t to_stride,
+                    int64_t rows, int64_t columns);
 };
 
 // Of the chosen instruction set.

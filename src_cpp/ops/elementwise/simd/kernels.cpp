@@ -5,6 +5,7 @@
 #include "ops/elementwise/formulas/random.h"
 #include "ops/elementwise/simd/reshape.h"
 #include "ops/elementwise/simd/rows.h"
+#include "ops/elementwise/simd/transpose.h"
 
 namespace dnnact::elementwise {
 namespace {
@@ -134,6 +135,6 @@ void patch(const char* values, const char* exact, char* results, int64_t count,
 extern const KernelSet DNNACT_KERNEL_SET;
 const KernelSet DNNACT_KERNEL_SET = {
     Vec::kCount, kLanes,          Table<>::kKernels, Table<>::kRowKernels, expand, fold,
-    add_rows,    add_compensated, draw_uniform,      all_trusted,          patch};
+    add_rows,    add_compensated, draw_uniform,      all_trusted,          patch,  transpose};
 
 }  // namespace dnnact::elementwise

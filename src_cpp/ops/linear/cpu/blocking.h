@@ -3,11 +3,9 @@
 #pragma once
 
 #include "ops/linear/simd/kernel_set.h"
-#include "ops/product/matrix.h"
+#include "ops/matrix.h"
 
 namespace dnnact::linear {
-
-using namespace product;
 
 struct Blocking {
   enum class Form : uint8_t {

@@ -4,12 +4,10 @@
 #include <memory>
 
 #include "ops/linear/onednn/primitives.h"
+#include "ops/matrix.h"
 #include "ops/packed_weight.h"
-#include "ops/product/matrix.h"
 
 namespace dnnact::linear {
-
-using namespace product;
 
 // How a weight is cut. That depends on its shape alone, so one packed copy serves every call.
 class Blocks {

@@ -8,7 +8,7 @@
 #include "runtime/pool.h"
 #include "runtime/scratch.h"
 
-namespace dnnact::product {
+namespace dnnact {
 
 struct Range {
   int64_t first;
@@ -95,4 +95,4 @@ void add_to(char* sums, int64_t count, bool is_first, const Produce& produce) {
   add_floats(terms.data(), sums, count);
 }
 
-}  // namespace dnnact::product
+}  // namespace dnnact

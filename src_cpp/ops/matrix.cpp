@@ -1,9 +1,9 @@
-#include "ops/product/matrix.h"
+#include "ops/matrix.h"
 
 #include "ops/elementwise/copy.h"
 #include "ops/elementwise/cpu/flat.h"
 
-namespace dnnact::product {
+namespace dnnact {
 namespace {
 
 bool is_dense(const Matrix& matrix, DType dtype) {
@@ -83,4 +83,4 @@ void add_floats(char* terms, char* sums, int64_t count) {
           count);
 }
 
-}  // namespace dnnact::product
+}  // namespace dnnact

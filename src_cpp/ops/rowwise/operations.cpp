@@ -1,0 +1,37 @@
+#include "ops/rowwise/operations.h"
+
+#include "base/errors.h"
+#include "ops/rowwise/plan.h"
+
+namespace dnnact::rowwise {
+namespace {
+
+std::unique_ptr<Plan> route(const Key& key, Kind kind) {
+  Problem problem(key.unpack(), kind);
+  if (problem.request.backend == Backend::kOneDnn) return onednn_plan(key, std::move(problem));
+  auto plan = std::make_unique<RowPlan>(key, std::move(problem));
+  if (plan->request.backend == Backend::kAuto)
+    plan->reason = "oneDNN is less accurate, or lacks it";
+  return plan;
+}
+
+}  // namespace
+
+void add_operations(std::vector<Operation>& operations) {
+  const auto add = [&](const char* name, Kind kind, std::vector<Operation::Input> inputs) {
+    const Parameter parameter =
+        is_norm(kind) ? Parameter{"eps"} : Parameter{"axis", ParameterKind::kAxis};
+    operations.push_back(
+        {name, std::move(inputs), {parameter}, "dy", !is_norm(kind), [kind](const Key& key) {
+           return route(key, kind);
+         }});
+  };
+  const Operation::Input x{"x", true};
+  const Operation::Input weight{"weight", true, Operation::Input::kOptional};
+  add("softmax", Kind::kSoftmax, {x});
+  add("log_softmax", Kind::kLogSoftmax, {x});
+  add("layer_norm", Kind::kLayerNorm, {x, weight, {"bias", false, Operation::Input::kOptional}});
+  add("rms_norm", Kind::kRmsNorm, {x, weight});
+}
+
+}  // namespace dnnact::rowwise
