@@ -1,79 +1,255 @@
-"""Real models end to end, patched and not: `python -m bench.models`."""
+"""Real models end to end: `python -m bench.models`. docs/benchmarks.md gives the method."""
 
 import argparse
-import statistics
+import copy
+import importlib.metadata
+import io
+import json
+import multiprocessing
+import random
+import re
+import shlex
+import sys
 import time
+import warnings
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import torch
+import transformers
+from tqdm import tqdm
 
 import dnnact.torch
-from bench.report import table
-from tests.support.pretrained import MODELS
+from bench import engines, model_report
+from bench.__main__ import machine
+from dnnact import _core
+from tests.support.memory import resident
+from tests.support.pretrained import load, minilm, resnet, tokens
+
+_MODELS = {
+    "MiniLM": minilm,
+    "BERT": lambda: load("google-bert/bert-base-uncased"),
+    "ResNet-50": resnet,
+}
+_INFERENCE = {
+    "MiniLM": [(1, 16), (1, 128), (16, 128)],
+    "BERT": [(1, 16), (1, 128)],
+    "ResNet-50": [(1,), (8,)],
+}
+_SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_GENERATORS = {
+    "distilgpt2": ("distilbert/distilgpt2", torch.float32),
+    "SmolLM2": (_SMOL, torch.float32),
+    "SmolLM2 in bfloat16": (_SMOL, torch.bfloat16),
+}
+_PROMPT = _NEW_TOKENS = 16
+_PARTS = {
+    "products": "dnnact::(linear|conv)",
+    "rest of dnnact": "dnnact::",
+    "attention": ".*attention",
+    "rest of PyTorch": "aten::",
+}
 
 
-def _seconds(model, batch) -> float:
+class _FirstOutput(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, x):
+        return self.model(x)[0]
+
+
+def _input(size):
+    return tokens(*size) if len(size) == 2 else torch.randn(*size, 3, 224, 224)
+
+
+def _seconds(call) -> float:
     start = time.perf_counter()
-    model(batch)
+    call()
     return time.perf_counter() - start
 
 
-def _activation_share(model, batch, names: list[str]) -> float:
-    marks, hooks = [], []
-    for module in map(model.get_submodule, names):
-        hooks.append(
-            module.register_forward_pre_hook(lambda *_: marks.append(-time.perf_counter()))
-        )
-        hooks.append(module.register_forward_hook(lambda *_: marks.append(time.perf_counter())))
-    total = sum(_seconds(model, batch) for _ in range(3))
-    for hook in hooks:
-        hook.remove()
-    return sum(marks) / total
+def _turn(call) -> float:
+    time.sleep(0.1)  # for the last contender's threads to park
+    times = [_seconds(call)]
+    while sum(times) < 0.3:
+        times.append(_seconds(call))
+    return float(f"{sorted(times)[(len(times) - 1) // 2]:.3g}")
 
 
-def _compare(model, batch, budget: float) -> list[str]:
-    expected, plain, patched = model(batch)[0], [], []
-    deadline = time.perf_counter() + budget
-    while len(plain) < 5 or time.perf_counter() < deadline:
-        plain.append(_seconds(model, batch))
-        handle = dnnact.torch.patch(model)
-        if len(plain) == 1:
-            error = (model(batch)[0] - expected).abs().max().item()
-        patched.append(_seconds(model, batch))
-        handle.undo()
-    ratio = statistics.median(a / b for a, b in zip(plain, patched, strict=True))
-    times = [f"{statistics.median(seconds) * 1e3:.1f}" for seconds in (plain, patched)]
-    return [
-        f"{_activation_share(model, batch, handle.replaced):.0%}",
-        *times,
-        f"{ratio:.2f}",
-        f"{error:.0e}",
-    ]
+def _take_turns(calls: dict, rounds: int) -> dict[str, list[float]]:
+    seconds, order = {name: [] for name in calls}, random.Random(0)
+    for _ in range(rounds):
+        for name in order.sample(list(calls), len(calls)):
+            seconds[name].append(_turn(calls[name]))
+    return seconds
+
+
+def _engines(model, x) -> dict:
+    file = io.BytesIO()
+    torch.onnx.export(model, (x,), file, input_names=["x"], dynamo=False)
+    feeds, exported = {"x": x.numpy()}, file.getvalue()
+    runtime, openvino = engines.onnxruntime(exported), engines.openvino(exported)
+    return {"ONNX Runtime": lambda: runtime(feeds)[0], "OpenVINO": lambda: openvino(feeds)[0]}
+
+
+def _shares(call) -> dict[str, float]:
+    """What the profiler gives to no operation is Python's."""
+    with torch.autograd.profiler.profile(use_kineto=False) as profile:
+        for _ in range(3):
+            call()
+    found = Counter(dict.fromkeys(_PARTS, 0.0))
+    for event in profile.function_events:
+        part = next((p for p, names in _PARTS.items() if re.match(names, event.name)), None)
+        if part and event.cpu_parent is None:
+            found[part] += event.cpu_time_total / 3e6
+    total = max(_turn(call), found.total())
+    found["Python"] = total - found.total()
+    return {part: round(seconds / total, 3) for part, seconds in found.items()}
+
+
+def _inference(model, x, options) -> dict:
+    torch.compiler.reset()
+    calls = {} if options.quick else _engines(model, x)
+    ways = {
+        "eager": model,
+        "optimize": dnnact.torch.optimize(copy.deepcopy(model), freeze=True),
+        "not frozen": dnnact.torch.optimize(copy.deepcopy(model)),
+        "compile": torch.compile(model, backend="dnnact", options={"freeze": True}, dynamic=False),
+    }
+    if not options.quick:
+        ways["Inductor"] = torch.compile(model, dynamic=False)
+    calls |= {name: lambda way=way: way(x) for name, way in ways.items()}
+    with torch.inference_mode(), torch._inductor.config.patch(freezing=True):
+        expected = model(x)
+        for call in calls.values():
+            torch.testing.assert_close(torch.as_tensor(call()), expected, atol=1e-3, rtol=0)
+        return {"seconds": _take_turns(calls, options.rounds), "shares": _shares(calls["optimize"])}
+
+
+def _generation(name: str, batch: int, options) -> dict:
+    source, dtype = _GENERATORS[name]
+    plain, prompt = load(source, transformers.AutoModelForCausalLM, dtype), tokens(batch, _PROMPT)
+    ways = {"eager": plain, "not frozen": dnnact.torch.optimize(copy.deepcopy(plain))}
+    lengths = {"min_new_tokens": _NEW_TOKENS, "max_new_tokens": _NEW_TOKENS}
+    calls = {
+        name: lambda model=model: model.generate(prompt, **lengths, do_sample=False, pad_token_id=0)
+        for name, model in ways.items()
+    }
+    with torch.inference_mode():
+        expected, got = (model(prompt).logits for model in ways.values())
+        assert (got - expected).float().norm() < (
+            0.1 if dtype is torch.bfloat16 else 1e-4
+        ) * expected.float().norm()
+        return {
+            "seconds": _take_turns(calls, options.rounds),
+            "shares": _shares(calls["not frozen"]),
+        }
+
+
+def _training(options) -> dict:
+    def step_of(model):
+        optimizer = torch.optim.AdamW(model.train().parameters(), lr=1e-5, fused=True)
+
+        def step():
+            torch.manual_seed(0)
+            optimizer.zero_grad()
+            loss = model(x)[0].square().mean()
+            loss.backward()
+            optimizer.step()
+            return loss
+
+        return step
+
+    x = tokens(8, 64)
+    calls = {"eager": step_of(minilm()), "not frozen": step_of(dnnact.torch.optimize(minilm()))}
+    for _ in range(2):
+        torch.testing.assert_close(*(call() for call in calls.values()), atol=0, rtol=1e-3)
+    return {"seconds": _take_turns(calls, options.rounds)}
+
+
+def _first_call(name: str, way: str) -> dict[str, float]:
+    """In a process of its own."""
+    model, x = _MODELS[name](), _input(_INFERENCE[name][1])
+    if way in ("optimize", "not frozen"):
+        dnnact.torch.optimize(model, freeze=way == "optimize")
+    elif way == "compile":
+        model.compile(backend="dnnact", options={"freeze": True})
+    elif way != "eager":
+        model.compile(backend="eager")
+    with torch.inference_mode():
+        seconds = [_seconds(lambda: model(x)) for _ in range(3)]
+    return {"seconds": round(seconds[0], 2), "MiB": resident("VmHWM") >> 20}
+
+
+def _start_up(name: str) -> dict:
+    found = {}
+    for way in ("eager", "not frozen", "optimize", "compile", 'backend="eager"'):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            found[way] = pool.submit(_first_call, name, way).result()
+    return {"ways": found}
+
+
+def _rows(options):
+    """The group, the name, and a function that measures."""
+    for name, sizes in _INFERENCE.items():
+        for size in sizes:
+            label = (
+                f"{name}, {'x'.join(map(str, size))} {'tokens' if len(size) == 2 else 'x 224x224'}"
+            )
+            yield (
+                "inference",
+                label,
+                lambda n=name, s=size: _inference(
+                    _FirstOutput(_MODELS[n]()).eval(), _input(s), options
+                ),
+            )
+    for name in _GENERATORS:
+        for batch in (1, 8):
+            yield (
+                "generate",
+                f"{name}, batch {batch}",
+                lambda n=name, b=batch: _generation(n, b, options),
+            )
+    yield "training", "MiniLM, 8x64 tokens", lambda: _training(options)
+    for name in _INFERENCE:
+        yield "start-up", name, lambda n=name: _start_up(n)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=15, help="for each model and batch")
-    budget, rows = parser.parse_args().seconds, []
-    for name, load in MODELS.items():
-        model, batches = load()
-        with torch.inference_mode():
-            rows += [
-                [f"{name}, {label}", *_compare(model, batch, budget)]
-                for label, batch in batches.items()
-            ]
-    print(
-        table(
-            [
-                "Model",
-                "Activations' share",
-                "PyTorch, ms",
-                "Patched, ms",
-                "Speed-up",
-                "Largest difference",
-            ],
-            rows,
-        )
+    parser = argparse.ArgumentParser(prog="python -m bench.models", description=__doc__)
+    parser.add_argument("--filter", default="", help="a regular expression for 'group: row'")
+    parser.add_argument("--quick", action="store_true", help="leave out the other engines")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument(
+        "--output", type=Path, default=Path("build/bench/models"), help="gets .json, .md and .svg"
     )
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    chosen = [row for row in _rows(options) if re.search(options.filter, f"{row[0]}: {row[1]}")]
+    if not chosen:
+        raise SystemExit("no row matches")
+    packages = ("torch", "transformers", "onnxruntime", "openvino")
+    results = {
+        "command": shlex.join(["python", "-m", "bench.models", *sys.argv[1:]]),
+        "machine": machine(),
+        "versions": {"oneDNN": _core.onednn_version()}
+        | {p: importlib.metadata.version(p) for p in packages},
+        "rows": [
+            {"group": group, "name": name, **measure()}
+            for group, name, measure in tqdm(chosen, disable=None)
+        ],
+    }
+    options.output.parent.mkdir(parents=True, exist_ok=True)
+    data = json.dumps(results, separators=(",", ":")).replace('{"group"', '\n{"group"')
+    options.output.with_suffix(".json").write_text(data + "\n")
+    options.output.with_suffix(".md").write_text(text := model_report.markdown(results))
+    model_report.chart(results, options.output.with_suffix(".svg"))
+    print(text)
 
 
 if __name__ == "__main__":

@@ -102,12 +102,15 @@ def every_row(results: dict) -> str:
     return table(["Row (times in µs)", "Speed-up", "dnnact", "Spread", *others], lines)
 
 
-def markdown(results: dict) -> str:
+def conditions(results: dict) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
-    conditions = f"`{results['command']}` on {results['machine']}, with {versions}."
+    return f"`{results['command']}` on {results['machine']}, with {versions}."
+
+
+def markdown(results: dict) -> str:
     parts = (
         "# Benchmark results",
-        conditions,
+        conditions(results),
         summary(results),
         other_targets(results),
         every_row(results),

@@ -7,10 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dnnact._interop import any_recorded
 from dnnact._interop.packed import PackedWeight
-from dnnact._ops import binding, dispatch
+from dnnact._ops import binding
 from dnnact._ops.traits import FUSIONS, PUBLIC_NAMES, TRAITS
 from dnnact.torch._autograd import record_forward
+from dnnact.torch._direct import call_core
 from dnnact.torch._private import is_observed
 
 # PyTorch's autocast runs these in the lower precision, and those in float32 on a GPU.
@@ -47,9 +49,9 @@ def apply(
         is_observed(x) for x in inputs[1:] if x is not None and type(x) is not PackedWeight
     ):
         return record_forward(name, inputs, params, backend)
-    # This skips PyTorch's dispatcher, unless autograd must record the call.
-    result: Tensor = dispatch.forward(name, inputs, params, None, backend)
-    return result
+    if any_recorded(inputs):
+        return record_forward(name, inputs, params, backend)
+    return call_core(name, inputs, params, None, backend)
 
 
 def _make(name: str) -> Callable[..., Tensor]:

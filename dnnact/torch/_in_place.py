@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dnnact import _core
 from dnnact._cache.cache import selected_plans
 from dnnact._ops.traits import TRAITS
 from dnnact.torch._autograd import gradients
+from dnnact.torch._direct import call_core
 from dnnact.torch._functions import apply
 from dnnact.torch._private import in_forward_mode, is_leaf_or_its_view, is_observed
 
@@ -18,7 +18,7 @@ class _FromOutput(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, name: str, params: tuple[Any, ...]) -> Tensor:
-        _core.forward(name, (x,), params, x, None)
+        call_core(name, (x,), params, x)
         ctx.call = name, params, selected_plans()
         ctx.mark_dirty(x)
         ctx.save_for_backward(x)
@@ -36,7 +36,7 @@ class _FromOutput(torch.autograd.Function):
 def apply_in_place(name: str, x: Tensor, params: tuple[Any, ...]) -> Tensor:
     if not is_observed(x) and not in_forward_mode():
         if not (x.requires_grad and torch.is_grad_enabled()):
-            _core.forward(name, (x,), params, x, None)
+            call_core(name, (x,), params, x)
             return x
         # PyTorch refuses to overwrite a leaf, and copy_ does so before anything is written.
         is_leaf = is_leaf_or_its_view(x)

@@ -1,15 +1,19 @@
 """`nn.Module` twins. Each subclasses the `torch.nn` module of the same name and keeps its state."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
+from dnnact._errors import UnsupportedError
 from dnnact._ops.binding import bind
 from dnnact._ops.traits import name_of
 from dnnact._types import Op
+from dnnact.torch import _composite
 from dnnact.torch._functions import FUNCTIONS, apply
 from dnnact.torch._in_place import apply_in_place
+from dnnact.torch._private import PLAIN_TYPES, has_no_memory, is_exporting
 
 __all__ = [
     "CELU",
@@ -41,17 +45,43 @@ _DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
 def is_supported(x: Tensor) -> bool:
-    """PyTorch keeps what dnnact cannot read, such as integers, sparse tensors and fx proxies."""
+    """PyTorch keeps exports, and what dnnact cannot read: integers, sparse tensors, subclasses."""
     return (
-        isinstance(x, Tensor)
+        type(x) in PLAIN_TYPES
         and x.dtype in _DTYPES
         and (x.is_cpu or x.is_cuda)
         and x.layout == torch.strided
-        and not x.is_nested
+        and not (x.is_nested or has_no_memory(x) or is_exporting())
     )
 
 
-class Twin(nn.Module):
+def try_apply(
+    name: str, inputs: tuple[Any, ...], params: Sequence[Any], in_place: bool = False
+) -> Tensor | None:
+    """None where the selected backend lacks the call."""
+    try:
+        return (
+            apply_in_place(name, inputs[0], tuple(params))
+            if in_place
+            else apply(name, inputs, params)
+        )
+    except UnsupportedError:
+        return None
+
+
+def refuse_scripting() -> NoReturn:
+    raise RuntimeError(
+        "torch.jit.script cannot compile a module that runs on dnnact;"
+        " call dnnact.torch.restore(model) first"
+    )
+
+
+class Unscriptable(nn.Module):
+    def __prepare_scriptable__(self) -> NoReturn:
+        refuse_scripting()
+
+
+class Twin(Unscriptable):
     """Runs `_name` with the module's attributes `_attributes`, then `_constants`, as parameters."""
 
     _name: str
@@ -65,12 +95,18 @@ class Twin(nn.Module):
         return is_supported(x)
 
     def forward(self, input: Tensor) -> Tensor:
-        if not self._takes(input):
-            result: Tensor = super().forward(input)
-            return result
-        if self.__dict__.get("inplace"):
-            return apply_in_place(self._name, input, self._params())
-        return apply(self._name, (input,), self._params())
+        result = None
+        if self._takes(input):
+            if not self.__dict__.get("inplace"):
+                result = try_apply(self._name, (input,), self._params())
+            # A compiler would see two copies around the operator.
+            elif not (torch.compiler.is_compiling() or input.is_neg()):
+                result = try_apply(self._name, (input,), self._params(), True)
+        return self._plain(input) if result is None else result
+
+    def _plain(self, input: Tensor) -> Tensor:
+        result: Tensor = super().forward(input)
+        return result
 
 
 class ReLU(Twin, nn.ReLU):
@@ -154,19 +190,27 @@ class RReLU(Twin, nn.RReLU):
         return self.lower, self.upper, torch.randint(2**62, ()).item() if self.training else None
 
 
-class PReLU(nn.PReLU):
+class PReLU(Unscriptable, nn.PReLU):
     def forward(self, input: Tensor) -> Tensor:
-        if not is_supported(input):
-            return super().forward(input)
-        return apply("prelu", (input, self.weight), (1,))
+        takes = is_supported(input) and is_supported(weight := self.weight)
+        result = try_apply("prelu", (input, weight), (1,)) if takes else None
+        return super().forward(input) if result is None else result
 
 
-class GLU(nn.GLU):
+class GLU(Unscriptable, nn.GLU):
     def forward(self, input: Tensor) -> Tensor:
-        if not is_supported(input) or input.dim() == 0 or input.size(self.dim) % 2 != 0:
-            return super().forward(input)
-        value, gate = input.chunk(2, self.dim)
-        return apply("gated_activation:sigmoid", (gate, value), ())
+        result = None
+        if is_supported(input) and input.dim() > 0 and input.size(self.dim) % 2 == 0:
+            result = try_apply("gated_activation:sigmoid", input.chunk(2, self.dim)[::-1], ())
+        return super().forward(input) if result is None else result
+
+
+def _call(function: str, *args: Any, **kwargs: Any) -> Tensor:
+    return (
+        _composite.forward(*bind(function, args, kwargs))
+        if is_exporting()
+        else FUNCTIONS[function](*args, **kwargs)
+    )
 
 
 class Activation(nn.Module):
@@ -182,7 +226,7 @@ class Activation(nn.Module):
         return ", ".join([self.activation, *(f"{k}={v!r}" for k, v in self.params.items())])
 
     def forward(self, input: Tensor) -> Tensor:
-        return FUNCTIONS[self.activation](input, **self.params)
+        return _call(self.activation, input, **self.params)
 
 
 class GatedActivation(Activation):
@@ -192,7 +236,7 @@ class GatedActivation(Activation):
         super().__init__(activation, **params)
 
     def forward(self, gate: Tensor, up: Tensor) -> Tensor:  # type: ignore[override]
-        return FUNCTIONS["gated_activation"](gate, up, self.activation, **self.params)
+        return _call("gated_activation", gate, up, self.activation, **self.params)
 
 
 class BiasActivation(Activation):
@@ -204,5 +248,6 @@ class BiasActivation(Activation):
         self.bias = nn.Parameter(torch.zeros(features))
 
     def forward(self, input: Tensor) -> Tensor:
-        function = FUNCTIONS["bias_activation"]
-        return function(input, self.bias, self.activation, axis=self.axis, **self.params)
+        return _call(
+            "bias_activation", input, self.bias, self.activation, axis=self.axis, **self.params
+        )

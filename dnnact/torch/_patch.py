@@ -4,20 +4,25 @@ A module is swapped by changing its class. It stays the same object, so its para
 and every reference to it carry over untouched.
 """
 
+import functools
+import importlib
+import inspect
+import types
 import warnings
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
 from dnnact._errors import describe
-from dnnact.torch import _gated_mlp, _modules
+from dnnact.torch import _gated_mlp, _modules, _row_modules
+from dnnact.torch._private import fuser_methods
 
 
 class _QuickGelu(_modules.Twin):
     _name, _constants = "silu", (1.702,)
 
-    def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input) if self._takes(input) else input * (1.702 * input).sigmoid()
+    def _plain(self, input: Tensor) -> Tensor:
+        return input * (1.702 * input).sigmoid()
 
 
 class _Swap(NamedTuple):
@@ -25,7 +30,14 @@ class _Swap(NamedTuple):
     attributes: dict[str, Any]
 
 
-_ABSENT = object()
+# Where a swapped module remembers its class and attributes, so that a copy does too.
+_ORIGINAL = "_dnnact_original"
+_TWINS = {
+    getattr(source, name): getattr(nn, name)
+    for source in (_modules, _row_modules)
+    for name in source.__all__
+    if hasattr(nn, name)
+}
 _FROM_TORCH = {
     getattr(nn, name): _Swap(getattr(_modules, name), {})
     for name in _modules.__all__
@@ -63,41 +75,113 @@ def _find_swap(module: nn.Module) -> _Swap | None:
     return _FROM_TORCH.get(kind)
 
 
+def _swap(module: nn.Module, swap: _Swap) -> None:
+    state = vars(module)
+    # A bound method is kept as its function, which a pickle can name.
+    had = {
+        key: (getattr(state[key], "__func__", state[key]), inspect.ismethod(state[key]))
+        for key in swap.attributes
+        if key in state
+    }
+    state[_ORIGINAL] = type(module), list(swap.attributes), had
+    module.__class__ = swap.twin
+    state.update(swap.attributes)
+
+
+def _rebased(kind: type, original: type) -> type:
+    """Parametrizing or sharding a module derives a class from the twin."""
+    if kind in _TWINS or kind is _QuickGelu or _gated_mlp.unfused(kind) is not kind:
+        return original
+    if not issubclass(kind, _modules.Unscriptable):
+        return kind
+    members = {
+        key: value for key, value in vars(kind).items() if key not in ("__dict__", "__weakref__")
+    }
+    metaclass: Any = type(kind)
+    rebased: type = metaclass(
+        kind.__name__, tuple(_rebased(base, original) for base in kind.__bases__), members
+    )
+    return rebased
+
+
+def unswap(module: nn.Module) -> None:
+    """A twin that does not remember its past becomes the class that it is the twin of."""
+    kind, state = type(module), vars(module)
+    if _ORIGINAL in state:
+        original, added, had = state.pop(_ORIGINAL)
+        module.__class__ = _rebased(kind, original)
+        for key in added:
+            state.pop(key, None)
+        state.update(
+            {
+                key: types.MethodType(value, module) if binds else value
+                for key, (value, binds) in had.items()
+            }
+        )
+    elif kind is _QuickGelu:
+        module.__class__ = importlib.import_module("transformers.activations").QuickGELUActivation
+    elif (plain := _TWINS.get(kind) or _gated_mlp.unfused(kind)) is not kind:
+        module.__class__ = plain
+
+
+def _fuse_plain(fuser: Any, is_qat: bool, *modules: nn.Module) -> Any:
+    unswap(modules[-1])
+    return fuser(is_qat, *modules)
+
+
+for _kinds, _fuser in list(fuser_methods().items()):
+    if _kinds[-1] is nn.ReLU:
+        fuser_methods()[(*_kinds[:-1], _modules.ReLU)] = functools.partial(_fuse_plain, _fuser)
+
+
+def bypassed_modules(model: nn.Module) -> set[nn.Module]:
+    """Those in a TransformerEncoderLayer that may run as one kernel of PyTorch's."""
+    return {
+        module
+        for layer in model.modules()
+        if type(layer).forward is nn.TransformerEncoderLayer.forward
+        and isinstance(layer, nn.TransformerEncoderLayer)
+        and layer.self_attn.batch_first
+        and layer.activation_relu_or_gelu
+        for module in layer.modules()
+    }
+
+
 class PatchHandle:
     """What `patch` did. `replaced` lists the modules' names, and `undo` restores them."""
 
     def __init__(self) -> None:
         self.replaced: list[str] = []
-        self._originals: list[tuple[nn.Module, type[nn.Module], dict[str, Any]]] = []
+        self._swapped: list[nn.Module] = []
 
     def undo(self) -> None:
         """Put the original classes back. A second call does nothing."""
-        while self._originals:
-            module, original, displaced = self._originals.pop()
-            module.__class__ = original
-            for name, value in displaced.items():
-                vars(module)[name] = value
-                if value is _ABSENT:
-                    del vars(module)[name]
+        while self._swapped:
+            unswap(self._swapped.pop())
 
     def __repr__(self) -> str:
-        return f"<dnnact patch of {len(self._originals)} modules>"
+        return f"<dnnact patch of {len(self._swapped)} modules>"
+
+
+def check_model(caller: str, model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"{caller}: model must be a torch.nn.Module, got {describe(model)}")
+
+
+def swap_activations(model: nn.Module) -> PatchHandle:
+    handle, bypassed = PatchHandle(), bypassed_modules(model)
+    for name, module in model.named_modules():
+        if module not in bypassed and (swap := _find_swap(module)):
+            _swap(module, swap)
+            handle._swapped.append(module)
+            handle.replaced.append(name)
+    return handle
 
 
 def patch(model: nn.Module) -> PatchHandle:
     """Swap the activation modules that dnnact can match exactly, and fuse Llama-style gates."""
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"patch: model must be a torch.nn.Module, got {describe(model)}")
-    handle = PatchHandle()
-    for name, module in model.named_modules():
-        swap = _find_swap(module)
-        if swap is None:
-            continue
-        displaced = {key: vars(module).get(key, _ABSENT) for key in swap.attributes}
-        handle._originals.append((module, type(module), displaced))
-        handle.replaced.append(name)
-        module.__class__ = swap.twin
-        vars(module).update(swap.attributes)
+    check_model("patch", model)
+    handle = swap_activations(model)
     if not handle.replaced:
         warnings.warn(
             "patch: no module was replaced. Activations that are called as functions, subclassed"

@@ -5,54 +5,57 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from dnnact.torch._functions import apply
-from dnnact.torch._modules import is_supported
+from dnnact.torch._modules import Unscriptable, is_supported, try_apply
 
 __all__ = ["LayerNorm", "LogSoftmax", "RMSNorm", "Softmax"]
 
 
-def _has_rows(x: Tensor) -> bool:
-    return is_supported(x) and x.is_cpu and x.dim() > 0
+def _softmax(name: str, x: Tensor, dim: int | None) -> Tensor | None:
+    takes = dim is not None and is_supported(x) and x.is_cpu and x.dim() > 0
+    return try_apply(name, (x,), (dim,)) if takes else None
 
 
-def _normalize(
-    name: str, x: Tensor, axes: int, parameters: Sequence[Tensor | None], eps: float
-) -> Tensor:
-    """Over the last `axes` axes, with the result in x's dtype."""
-    if axes == 1:
-        return apply(name, (x, *parameters), (eps,)).to(x.dtype)
-    flat = [None if p is None else p.flatten() for p in parameters]
-    return _normalize(name, x.flatten(-axes), 1, flat, eps).reshape(x.shape)
+def _norm(
+    name: str,
+    x: Tensor,
+    shape: tuple[int, ...],
+    parameters: Sequence[Tensor | None],
+    eps: float | None,
+) -> Tensor | None:
+    """Over the last axes, with the result in x's dtype."""
+    axes = len(shape)
+    if (
+        not all(t is None or (is_supported(t) and t.is_cpu) for t in (x, *parameters))
+        or x.shape[-axes:] != shape
+    ):
+        return None
+    # The default eps of a half differs between PyTorch's versions.
+    if eps is None and x.dtype.itemsize == 2:
+        return None
+    flat = [None if t is None else t.flatten(-axes) for t in (x, *parameters)]
+    y = try_apply(name, tuple(flat), (torch.finfo(x.dtype).eps if eps is None else eps,))
+    return None if y is None else (y if axes == 1 else y.reshape(x.shape)).to(x.dtype)
 
 
-class Softmax(nn.Softmax):
+class Softmax(Unscriptable, nn.Softmax):
     def forward(self, input: Tensor) -> Tensor:
-        if self.dim is None or not _has_rows(input):
-            return super().forward(input)
-        return apply("softmax", (input,), (self.dim,))
+        y = _softmax("softmax", input, self.dim)
+        return super().forward(input) if y is None else y
 
 
-class LogSoftmax(nn.LogSoftmax):
+class LogSoftmax(Unscriptable, nn.LogSoftmax):
     def forward(self, input: Tensor) -> Tensor:
-        if self.dim is None or not _has_rows(input):
-            return super().forward(input)
-        return apply("log_softmax", (input,), (self.dim,))
+        y = _softmax("log_softmax", input, self.dim)
+        return super().forward(input) if y is None else y
 
 
-class LayerNorm(nn.LayerNorm):
+class LayerNorm(Unscriptable, nn.LayerNorm):
     def forward(self, input: Tensor) -> Tensor:
-        axes = len(self.normalized_shape)
-        if not _has_rows(input) or input.shape[-axes:] != self.normalized_shape:
-            return super().forward(input)
-        return _normalize("layer_norm", input, axes, (self.weight, self.bias), self.eps)
+        y = _norm("layer_norm", input, self.normalized_shape, (self.weight, self.bias), self.eps)
+        return super().forward(input) if y is None else y
 
 
-class RMSNorm(nn.RMSNorm):
-    def forward(self, input: Tensor) -> Tensor:
-        axes = len(self.normalized_shape)
-        fits = _has_rows(input) and input.shape[-axes:] == self.normalized_shape
-        # The default eps of a half differs between PyTorch's versions.
-        if not fits or (self.eps is None and input.dtype.itemsize == 2):
-            return super().forward(input)
-        eps = torch.finfo(input.dtype).eps if self.eps is None else self.eps
-        return _normalize("rms_norm", input, axes, (self.weight,), eps)
+class RMSNorm(Unscriptable, nn.RMSNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        y = _norm("rms_norm", x, self.normalized_shape, (self.weight,), self.eps)
+        return super().forward(x) if y is None else y

@@ -21,11 +21,7 @@ void add_described(Key& key, const Operation::Input& input, const py::object& de
   const bool is_packed = py::str(kPacked).equal(fields[2]);
   if (is_packed && input.kind != Operation::Input::kPackable)
     refuse(Fault::kValue, input.name, " cannot be packed");
-  const Dims order = is_packed ? complete_order(shape, {}) : parse_dims(fields[2], "order");
-  const Dims every_axis = complete_order(shape, {});
-  if (!std::is_permutation(order.begin(), order.end(), every_axis.begin(), every_axis.end())) {
-    refuse(Fault::kValue, "order ", order, " does not list the axes of shape ", shape);
-  }
+  const Dims order = is_packed ? complete_order(shape, {}) : parse_order(fields[2], shape);
   if (is_number && !shape.empty()) refuse(Fault::kValue, "a number has no shape");
   View view{dense_layout(dtype, shape, order)};
   view.is_number = is_number;
@@ -118,6 +114,14 @@ Key key_from_description(py::handle name, const py::sequence& inputs, py::handle
   key.set_backend(parse_backend(backend));
   key.set_device(device);
   return key;
+}
+
+Dims parse_order(py::handle axes, const Dims& shape) {
+  const Dims order = parse_dims(axes, "order");
+  const Dims every_axis = complete_order(shape, {});
+  if (!std::is_permutation(order.begin(), order.end(), every_axis.begin(), every_axis.end()))
+    refuse(Fault::kValue, "order ", order, " does not list the axes of shape ", shape);
+  return order;
 }
 
 py::tuple axis_order(const Layout& layout) {

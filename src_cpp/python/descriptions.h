@@ -17,5 +17,6 @@ Key key_from_description(py::handle name, const py::sequence& inputs, py::handle
 
 // Every axis, slowest first.
 py::tuple axis_order(const Layout& layout);
+Dims parse_order(py::handle axes, const Dims& shape);
 
 }  // namespace dnnact::python

@@ -1,10 +1,14 @@
 #include "python/elementwise.h"
 
+#include "ops/elementwise/copy.h"
 #include "ops/elementwise/cpu/schedule.h"
 #include "ops/elementwise/cuda/launch.h"
 #include "ops/elementwise/operations.h"
 #include "python/array.h"
+#include "python/descriptions.h"
+#include "python/outputs.h"
 #include "python/parameters.h"
+#include "runtime/openmp.h"
 
 namespace dnnact::python {
 namespace {
@@ -82,10 +86,29 @@ py::dict schedule(py::handle name, const std::string& compute, py::handle domain
   return describe_schedule(choose_schedule(job, threads, nullptr));
 }
 
+// A pooled copy of an array on the CPU, with its axes in this order from slowest to fastest.
+py::object relaid(py::handle object, py::handle order) {
+  Array source;
+  read_array(object, "x", source);
+  if (source.device != kHost || source.view.is_number)
+    refuse(Fault::kValue, "x must be an array on the CPU");
+  Output copied;
+  allocate(
+      dense_layout(source.view.dtype, source.view.shape, parse_order(order, source.view.shape)),
+      source, copied.fresh);
+  if (is_torch_loaded()) openmp::expect_teams();
+  {
+    const ReleasedGil released(true);
+    copy(source.view, copied.fresh.view);
+  }
+  return copied.finish(source);
+}
+
 }  // namespace
 
 void bind_elementwise(py::module_& module) {
   module.def("cuda_sources", cuda_sources);
+  module.def("relaid", relaid);
   module.def("schedule", schedule);
 }
 

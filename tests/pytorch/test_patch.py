@@ -201,8 +201,7 @@ def test_training_reaches_the_same_loss():
 @pytest.mark.large
 @pytest.mark.parametrize("name", MODELS)
 def test_real_models(name):
-    model, batches = MODELS[name]()
-    batch = next(iter(batches.values()))
+    model, batch = MODELS[name]()
     with torch.inference_mode():
         expected = model(batch)[0]
         assert dt.patch(model).replaced

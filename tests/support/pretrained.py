@@ -1,27 +1,28 @@
-"""Real models, each with a small batch and a large one."""
+"""Real models, and inputs for them."""
 
 import torch
 import transformers
 
 
-def _text(name: str, large: tuple[int, int]):
-    torch.manual_seed(0)
-    shapes = ((1, 32), large)
-    batches = {
-        f"{rows} x {tokens} tokens": torch.randint(1000, 20_000, (rows, tokens))
-        for rows, tokens in shapes
-    }
-    return transformers.AutoModel.from_pretrained(name).eval(), batches
+def load(name, kind=transformers.AutoModel, dtype=torch.float32):
+    return kind.from_pretrained(name, dtype=dtype).eval()
 
 
-def _images(name: str):
-    torch.manual_seed(0)
-    batches = {f"{count} x 224 x 224": torch.randn(count, 3, 224, 224) for count in (1, 16)}
-    return transformers.AutoModelForImageClassification.from_pretrained(name).eval(), batches
+def minilm():
+    return load("sentence-transformers/all-MiniLM-L6-v2")
 
 
+def resnet():
+    return load("microsoft/resnet-50", transformers.AutoModelForImageClassification)
+
+
+def tokens(rows, length):
+    return torch.randint(1000, 20_000, (rows, length), generator=torch.Generator().manual_seed(0))
+
+
+# Each gives the model and a small batch.
 MODELS = {
-    "distilgpt2": lambda: _text("distilbert/distilgpt2", (8, 256)),
-    "all-MiniLM-L6-v2": lambda: _text("sentence-transformers/all-MiniLM-L6-v2", (32, 128)),
-    "resnet-50": lambda: _images("microsoft/resnet-50"),
+    "distilgpt2": lambda: (load("distilbert/distilgpt2"), tokens(1, 32)),
+    "all-MiniLM-L6-v2": lambda: (minilm(), tokens(1, 32)),
+    "resnet-50": lambda: (resnet(), torch.randn(1, 3, 224, 224)),
 }

@@ -34,9 +34,12 @@ void Epilogue::operator()(const Matrix& sums, int64_t first_row, int64_t first_c
     };
     // A row of the block is too short for the processor to see it coming.
     if (row + kRowsAhead < rows) {
-      const char* ahead = out.at(first_row + row + kRowsAhead, first_column);
-      const int64_t bytes = std::min(tile.count * size_of(out.dtype), kMostPrefetched);
-      for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(ahead + at, 1);
+      for (const Matrix* matrix : {&out, &addend}) {
+        if (matrix->data == nullptr) continue;
+        const char* ahead = matrix->at(first_row + row + kRowsAhead, first_column);
+        const int64_t bytes = std::min(tile.count * size_of(matrix->dtype), kMostPrefetched);
+        for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(ahead + at, 1);
+      }
     }
     tile.ports[kInX] = dense_port(sums.at(row, 0), compute);
     if (fuses_addend) {

@@ -1,0 +1,1 @@
+"""Rewrites an fx graph into dnnact's fused operations, for `optimize` and for `torch.compile`."""
