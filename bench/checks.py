@@ -9,6 +9,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -16,7 +17,7 @@ import dnnact
 from bench import bare_onednn
 from bench.report import table
 from bench.rows import PARAMS, laid_out
-from bench.timing import taking_turns
+from bench.timing import seconds_per_call, taking_turns
 from tests.support import reference, rules
 from tests.support.memory import resident
 from tests.support.rules import normal
@@ -236,8 +237,37 @@ def image_sizes():
     return table(["Sizes", "Growth, MiB", "Of that, idle in the pool"], rows)
 
 
+def diagnostics():
+    """What reading the figures costs. Publishing is timed with every entry in use."""
+    from dnnact.asgi._publisher import Publisher
+
+    x = normal(100_000)
+
+    def fill(count):
+        for length in range(1, count + 1):
+            dnnact.relu(x[:length])
+
+    with dnnact.Cache(1024) as cache, tempfile.TemporaryDirectory() as folder:
+        publisher, turns = Publisher({"cache": cache}, Path(folder)), []
+        for _ in range(9):
+            fill(1024)
+            time.sleep(0.2)
+            start = time.thread_time()
+            publisher.publish()
+            turns.append(time.thread_time() - start)
+        del publisher
+    with dnnact.Cache(100_000) as cache:
+        fill(100_000)
+    rows = [
+        ["Publishing 1,024 entries, once a second", f"{sorted(turns)[4] * 1e3:.1f}", "10"],
+        ["A report on 100,000 entries", f"{seconds_per_call(cache.report) * 1e3:.0f}", "200"],
+    ]
+    return table(["", "ms", "At most"], rows)
+
+
 _CHECKS = (
     small_calls,
+    diagnostics,
     new_length,
     first_request,
     image_sizes,

@@ -20,7 +20,8 @@ from dnnact._cache.cache import cache_clear as cache_clear
 from dnnact._cache.cache import cache_entries as cache_entries
 from dnnact._cache.cache import cache_info as cache_info
 from dnnact._cache.cache import cache_report as cache_report
-from dnnact._cache.cache import explain as explain
+from dnnact._cache.cache import cache_snapshot as cache_snapshot
+from dnnact._cache.explanation import explain as explain
 from dnnact._cache.manifest import save_manifest as save_manifest
 from dnnact._cache.manifest import warm_up as warm_up
 from dnnact._cache.records import CacheEntry as CacheEntry

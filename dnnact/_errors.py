@@ -1,7 +1,9 @@
 """Errors, and the words for them."""
 
+import difflib
 import importlib
 import reprlib
+from collections.abc import Iterable
 from types import ModuleType
 
 
@@ -17,6 +19,24 @@ def describe(value: object) -> str:
         return reprlib.repr(value).encode("utf-8", "backslashreplace").decode()
     except ValueError:
         return f"a very large {type(value).__name__}"
+
+
+def suggestion(typed: object, known: Iterable[str]) -> str:
+    """The end of a message about a name that may be misspelt."""
+    word = typed[:100].strip().lower() if isinstance(typed, str) else ""
+    names = list(known)
+    swapped = [name for name in names if sorted(name) == sorted(word)]
+    close = difflib.get_close_matches(word, swapped, 1, 0.5) or difflib.get_close_matches(
+        word, names, 1
+    )
+    return f"; did you mean {close[0]!r}?" if close else ""
+
+
+def unexpected_keyword(function: str, given: Iterable[str], known: Iterable[str]) -> TypeError:
+    name = next(iter(given))
+    return TypeError(
+        f"{function}: got an unexpected keyword argument {describe(name)}{suggestion(name, known)}"
+    )
 
 
 def import_extra(module: str, extra: str, error: type[Exception] = ImportError) -> ModuleType:

@@ -2,15 +2,16 @@
 
 import logging
 import numbers
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
 from dnnact import _extensions
 from dnnact._cache.records import CacheEntry
-from dnnact._errors import UnsupportedError, describe
+from dnnact._errors import UnsupportedError, describe, suggestion
 from dnnact._interop import as_numpy, libraries_by_type, library_of
 from dnnact._interop.packed import PackedWeight
+from dnnact._types import Backend
 
 if TYPE_CHECKING:
     from dnnact._core import Description
@@ -31,6 +32,10 @@ def is_real(value: object) -> bool:
     if isinstance(value, np.ndarray | np.generic):
         return value.ndim == 0 and (value.dtype.kind in "iuf" or value.dtype.name == "bfloat16")
     return isinstance(value, numbers.Real)
+
+
+def suggest_backend(typed: object) -> str:
+    return suggestion(typed, get_args(Backend))
 
 
 def logs_misses() -> bool:

@@ -10,9 +10,9 @@ from typing import Any, get_args
 from dnnact import _core, _extensions
 from dnnact._cpus import usable_cpus
 from dnnact._environment import variable
-from dnnact._errors import UnsupportedError, describe
+from dnnact._errors import UnsupportedError, describe, suggestion, unexpected_keyword
 from dnnact._forks import fork_lock
-from dnnact._types import Backend
+from dnnact._types import Backend, Never
 
 DEFAULT_CACHE_SIZE = 1024
 _LARGEST = 2**62
@@ -50,7 +50,8 @@ def _backend(value: Any, what: str) -> str:
     names = get_args(Backend)
     if not isinstance(value, str) or value not in names:
         error = ValueError if isinstance(value, str) else TypeError
-        raise error(f"{what} must be one of {', '.join(names)}, got {describe(value)}")
+        hint = suggestion(value, names)
+        raise error(f"{what} must be one of {', '.join(names)}, got {describe(value)}{hint}")
     return value
 
 
@@ -71,11 +72,24 @@ def configure(
     num_threads: int | None = None,
     backend: Backend | None = None,
     cache_bytes: int | str | None = None,
+    **_stray: Never,
 ) -> dict[str, Any]:
     """Change any of the process's settings, and return all the previous values.
 
     `configure(**previous)` restores them. A size of 0 turns the cache or the pool off.
+
+    Args:
+        cache_size: How many entries the process's cache holds.
+        pool_bytes: How much idle memory the pool keeps, such as 2**29 or "512MiB".
+        num_threads: The most threads that a call takes.
+        backend: The one for calls that name none.
+        cache_bytes: How much memory each cache's plans may take.
+
+    Example:
+        >>> previous = dnnact.configure(num_threads=1)
     """
+    if _stray:
+        raise unexpected_keyword("configure", _stray, _SETTINGS)
     given = zip(_SETTINGS, (cache_size, pool_bytes, num_threads, backend, cache_bytes), strict=True)
     checked = {
         name: _SETTINGS[name][0](value, f"configure: {name}")

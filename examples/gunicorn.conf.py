@@ -2,12 +2,20 @@
 
 import contextlib
 import os
+import shutil
+import tempfile
 
 wsgi_app = "examples.server:app"
 bind = "127.0.0.1:8000"
 workers = 2
 worker_class = "uvicorn_worker.UvicornWorker"
 preload_app = True
+# Through it, any worker answers /dnnact/ for all.
+if "DIAGNOSTICS_DIR" not in os.environ:
+    os.environ["DIAGNOSTICS_DIR"] = tempfile.mkdtemp(prefix="dnnact-")
+
+    def on_exit(server):
+        shutil.rmtree(os.environ["DIAGNOSTICS_DIR"], ignore_errors=True)
 
 
 def post_fork(server, worker):

@@ -1,9 +1,9 @@
-"""Sentence embeddings from MiniLM, patched with dnnact and warmed up before the workers fork.
+"""Sentence embeddings from MiniLM, optimized with dnnact and warmed up before the workers fork.
 
     gunicorn -c examples/gunicorn.conf.py
     curl 127.0.0.1:8000/embed --json '{"texts": ["a first sentence", "another"]}'
 
-`python -m examples.server` rewrites the warm-up manifest.
+Its diagnostics are at /dnnact/. `python -m examples.server` rewrites the warm-up manifest.
 """
 
 import os
@@ -21,6 +21,7 @@ from transformers import AutoModel, AutoTokenizer
 
 import dnnact
 import dnnact.torch
+from dnnact.asgi import Diagnostics
 from dnnact.prometheus import CacheCollector
 
 MODEL = os.environ.get("EMBEDDING_MODEL", "sentence-transformers/all-MiniLM-L6-v2")
@@ -33,11 +34,11 @@ TOKEN_STEP = 32
 
 tokenizer = AutoTokenizer.from_pretrained(MODEL)
 tokenizer_lock = threading.Lock()  # setting its padding is not thread-safe
-model = AutoModel.from_pretrained(MODEL).eval()
-dnnact.torch.patch(model)
+model = dnnact.torch.optimize(AutoModel.from_pretrained(MODEL).eval(), freeze=True)
 cache = dnnact.Cache()
 REGISTRY.register(CacheCollector({"minilm": cache}))
 app = FastAPI()
+app.mount("/dnnact", Diagnostics({"minilm": cache}, directory=os.environ.get("DIAGNOSTICS_DIR")))
 
 
 class Texts(BaseModel):
@@ -91,3 +92,4 @@ with cache:
         dnnact.save_manifest(MANIFEST)
     else:
         dnnact.warm_up(MANIFEST)
+        embed(["word " * MOST_TOKENS])  # packs the weights, which the workers then share

@@ -1,15 +1,16 @@
 """Caches, their selection, and their counters."""
 
-from typing import Any
+from collections.abc import Mapping
 
 from dnnact import _core
 from dnnact._cache.records import CacheEntry, CacheInfo
 from dnnact._cache.report import format_report
-from dnnact._ops.binding import bind
-from dnnact._ops.saved import count_saved
-from dnnact._ops.traits import name_of
+from dnnact._cache.snapshots import Figures, entry_of, figures_of, snapshot_of
+from dnnact._errors import describe
 from dnnact._settings import DEFAULT_CACHE_SIZE, checked_count
-from dnnact._types import Op
+
+# A report's advice looks at this many of the costliest.
+_ENTRIES_WEIGHED = 100
 
 
 class Cache:
@@ -42,29 +43,35 @@ class Cache:
         info = self.info()
         return f"<dnnact.Cache with {info.currsize} of {info.maxsize} entries>"
 
+    @property
+    def maxsize(self) -> int:
+        """How many entries fit. Setting it resizes the cache, and 0 turns it off."""
+        return self.info().maxsize
+
+    @maxsize.setter
+    def maxsize(self, count: int) -> None:
+        self._plans.resize(checked_count(count, "Cache: maxsize"))
+
     def info(self) -> CacheInfo:
         """The counters."""
-        counters = self._plans.counters()
-        hits, misses = counters["hits"], counters["misses"]
-        return CacheInfo(
-            hits,
-            misses,
-            counters["maxsize"],
-            counters["currsize"],
-            counters["evictions"],
-            hits / (hits + misses) if hits else 0.0,
-            counters["backward_hits"],
-            count_saved(self._plans),
-            *_core.pool_counters()[:3],
-        )
+        figures = figures_of(self._plans)
+        figures["hit_rate"] = figures["hits"] / max(figures["hits"] + figures["misses"], 1)
+        return CacheInfo(*[figures[name] for name in CacheInfo._fields])
 
     def entries(self) -> list[CacheEntry]:
         """The entries, most recently used first."""
-        return [CacheEntry._of(description) for description in self._plans.entries()]
+        return [CacheEntry._of(usage[0]) for usage in self._plans.entries(0)]
+
+    def snapshot(self) -> Figures:
+        """The counters, times, bytes, entries and advice, as a dict that `json.dumps` takes."""
+        figures = [figures_of(self._plans)]
+        return snapshot_of(figures, figures, [*map(entry_of, self._plans.entries(0))])
 
     def report(self) -> str:
-        """A table for people: what ran, why calls missed, and what to change."""
-        return format_report(self.info(), self.entries(), self._plans.counters())
+        """Text for people: whether all is well, what to change, and where the time goes."""
+        figures = [figures_of(self._plans)]
+        entries = [*map(entry_of, self._plans.costliest(_ENTRIES_WEIGHED))]
+        return format_report(snapshot_of(figures, figures, entries), entries=figures[0]["currsize"])
 
     def clear(self) -> None:
         """Drop the entries and reset this cache's counters. Saved inputs stay."""
@@ -86,8 +93,13 @@ def cache_entries() -> list[CacheEntry]:
     return Cache._around(selected_plans()).entries()
 
 
+def cache_snapshot() -> Figures:
+    """The selected cache's counters, times, bytes, entries and advice, for `json.dumps`."""
+    return Cache._around(selected_plans()).snapshot()
+
+
 def cache_report() -> str:
-    """A table for people: what ran, why calls missed, and what to change."""
+    """Text for people: whether all is well, what to change, and where the time goes."""
     return Cache._around(selected_plans()).report()
 
 
@@ -97,7 +109,16 @@ def cache_clear() -> None:
     _core.clear_pool()
 
 
-def explain(op: Op, *inputs: Any, **params: Any) -> CacheEntry:
-    """The entry that this call would use. Nothing runs, and nothing is counted or stored."""
-    call = bind(name_of(op, "explain"), inputs, params)
-    return CacheEntry._of(_core.plan(*call, params.get("backend")).describe())
+def named_caches(caller: str, caches: Mapping[str, Cache] | None) -> Mapping[str, Cache]:
+    if caches is None:
+        return {"default": Cache._around(_core.process_cache)}
+    if not isinstance(caches, Mapping) or not all(
+        isinstance(name, str) and isinstance(cache, Cache) for name, cache in caches.items()
+    ):
+        raise TypeError(f"{caller}: caches must map names to dnnact.Cache, got {describe(caches)}")
+    return caches
+
+
+def encodable(caches: Mapping[str, Cache]) -> dict[str, Cache]:
+    """As they are now, under names that UTF-8 can hold."""
+    return {n.encode(errors="backslashreplace").decode(): c for n, c in list(caches.items())}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from dnnact import _core
 from dnnact._cache.cache import cache_info, selected_plans
+from dnnact._cache.snapshots import for_json
 from dnnact._errors import UnsupportedError, describe
 from dnnact._files import write_atomically
 from dnnact._ops.traits import TRAITS
@@ -26,14 +27,11 @@ _MOST_BYTES = 8 * 2**20
 _INFINITIES = {"inf": math.inf, "-inf": -math.inf}  # JSON has no literal for them
 
 
-def _encode(description: "Description") -> dict[str, Any]:
+def key_of(description: "Description") -> dict[str, Any]:
     device = description["device"]
     return {
         "op": description["name"],
-        "params": {
-            key: str(value) if value in _INFINITIES.values() else value
-            for key, value in description["params"].items()
-        },
+        "params": for_json(description["params"]),
         "inputs": [
             given and dict(zip(("dtype", "shape", "order"), given, strict=True))
             for given in description["inputs"]
@@ -43,19 +41,24 @@ def _encode(description: "Description") -> dict[str, Any]:
     }
 
 
-def save_manifest(path: str | os.PathLike[str]) -> None:
-    """Write the keys of the selected cache's entries to `path`, atomically."""
+def format_manifest(keys: list[dict[str, Any]]) -> bytes:
+    """Of keys with the most recent first."""
     # Oldest first, so that warming up restores the order of eviction.
-    entries = selected_plans().entries()[::-1]
-    lines = [json.dumps(_encode(entry)) for entry in entries]
+    lines = [json.dumps(key) for key in reversed(keys)]
     # The lowest version that will do, so that older releases read as much as they can.
-    inputs = [given for entry in entries for given in entry["inputs"]]
-    version = 2 if any(given is None or given[2] == "packed" for given in inputs) else 1
+    inputs = [given for key in keys for given in key["inputs"]]
+    version = 2 if any(given is None or given["order"] == "packed" for given in inputs) else 1
     header = f'{{"format": "{_FORMAT}", "version": {version}, "entries": [\n'
     data = (header + ",\n".join(lines) + "\n]}\n").encode()
     if len(data) > _MOST_BYTES:
         raise ValueError(f"save_manifest: {len(lines)} entries exceed the limit of 8 MiB")
-    write_atomically(Path(path), data)
+    return data
+
+
+def save_manifest(path: str | os.PathLike[str]) -> None:
+    """Write the keys of the selected cache's entries to `path`, atomically."""
+    keys = [key_of(usage[0]) for usage in selected_plans().entries(0)]
+    write_atomically(Path(path), format_manifest(keys))
 
 
 def _field(record: object, name: str, kind: type) -> Any:

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from dnnact._cache import words
+
 if TYPE_CHECKING:
     from dnnact._core import Description
 
@@ -56,17 +58,6 @@ class CacheEntry(NamedTuple):
             description["build_seconds"],
         )
 
-    def _call(self) -> str:
-        shown = [
-            f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
-            for key, value in self.params.items()
-            if value is not None
-        ]
-        return f"{self.op}({', '.join(shown)})" if shown else self.op
-
-    def _inputs(self) -> str:
-        return f"{self.dtype} {' '.join(map(str, self.shapes))}"
-
     def __str__(self) -> str:
-        route = f"{self.backend}, {self.implementation} ({self.reason})"
-        return f"{self._call()} on {self._inputs()}: {route}"
+        call = f"{words.call(self.op, self.params)} on {words.inputs(self.dtype, self.shapes)}"
+        return f"{call}: {self.backend}, {self.implementation} ({self.reason})"

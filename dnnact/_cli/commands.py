@@ -7,11 +7,12 @@ import sys
 from collections.abc import Sequence
 from typing import get_args
 
-import numpy as np
-
 import dnnact
 from dnnact import _core, _extensions
+from dnnact._cache.explanation import DTYPES
+from dnnact._cache.words import printable
 from dnnact._cli.demo import run_demo
+from dnnact._cli.report import report_of
 from dnnact._types import Backend
 
 
@@ -52,9 +53,9 @@ def _info(_: argparse.Namespace) -> None:
 def _explain(options: argparse.Namespace) -> None:
     pairs = [word.partition("=") for word in options.arguments]
     params = {name: _value(value) for name, equals, value in pairs if equals}
-    one = np.zeros((), options.dtype)
-    inputs = [np.broadcast_to(one, _shape(word)) for word, equals, _ in pairs if not equals]
-    entry = dnnact.explain(options.op, *inputs, **{"backend": options.backend, **params})
+    shapes = [_shape(word) for word, equals, _ in pairs if not equals]
+    keywords = {"backend": options.backend, "dtype": options.dtype, "shapes": shapes, **params}
+    entry = dnnact.explain(options.op, **keywords)
     for name in ("op", "params", "dtype", "shapes", "backend", "implementation", "reason"):
         print(f"{name:<15} {getattr(entry, name)}")
 
@@ -72,11 +73,15 @@ def _parser() -> argparse.ArgumentParser:
     explain.add_argument(
         "arguments", nargs="+", help="a shape per input, such as 128,3072, and any name=value"
     )
-    explain.add_argument(
-        "--dtype", default="float32", choices=("float32", "float64", "float16", "bfloat16")
-    )
+    explain.add_argument("--dtype", default="float32", choices=DTYPES)
     explain.add_argument("--backend", choices=get_args(Backend))
     explain.set_defaults(run=_explain)
+
+    report = commands.add_parser("report", help="show a running server's cache report")
+    report.add_argument(
+        "source", metavar="URL_OR_FILE", help="where Diagnostics is mounted, or a saved cache.json"
+    )
+    report.set_defaults(run=lambda options: print(report_of(options.source)))
 
     demo = commands.add_parser("demo", help="train a small network on scikit-learn's digits")
     demo.add_argument("--epochs", type=int, default=30)
@@ -94,6 +99,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options.run(options)
     except (TypeError, ValueError, MemoryError, ImportError, dnnact.UnsupportedError) as error:
-        print(f"dnnact: {error}", file=sys.stderr)
+        print(f"dnnact: {printable(str(error))}", file=sys.stderr)
         return 2
     return 0

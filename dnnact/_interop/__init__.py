@@ -49,11 +49,15 @@ def as_numpy(value: object) -> Array:
         raise TypeError("a masked array would lose its mask; pass its .filled(value)")
     if isinstance(value, np.ndarray | np.generic):
         return np.asanyarray(value)
-    if not isinstance(value, list | tuple | numbers.Number):
+    if type(value).__module__.partition(".")[0] in ("dask", "dask_expr"):
         raise TypeError(
-            f"expected an array, a list or a number, got {type(value).__name__};"
-            " convert it with numpy.asarray"
+            "a Dask array would be computed whole; map the operation over its blocks,"
+            " as in x.map_blocks(dnnact.gelu, dtype=x.dtype)"
         )
+    if not isinstance(value, list | tuple | numbers.Number):
+        if hasattr(type(value), "__array__"):
+            return as_numpy(np.asanyarray(value))
+        raise TypeError(f"expected an array, a list or a number, got {type(value).__name__}")
     array = np.asarray(value)
     numeric = array.dtype.kind in "iuf" or array.dtype.name == "bfloat16"
     if array.dtype.kind == "O":  # ints beyond 64 bits

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from dnnact._ops import activations, products, rows, two_input
+from dnnact._errors import unexpected_keyword
+from dnnact._ops import activations, masks, products, rows, two_input
 from dnnact._ops.fusion import fuse
 from dnnact._ops.traits import FUSIONS, TRAITS
 from dnnact._types import Array
@@ -41,10 +42,18 @@ def to_call(name: str, values: Mapping[str, Any], activation_params: Mapping[str
 
 def bind(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
     """Match arguments to the public function `name`, of either pass, without calling it."""
+    signature = signature_of(name)
     try:
-        bound = signature_of(name).bind(*args, **kwargs)
+        bound = signature.bind(*args, **kwargs)
     except TypeError as error:
+        stray = [key for key in kwargs if key not in signature.parameters]
+        if stray and "params" not in signature.parameters:
+            raise unexpected_keyword(name, stray, signature.parameters) from None
         raise TypeError(f"{name}: {error}") from None
     bound.apply_defaults()
     values = bound.arguments
     return to_call(name.removesuffix("_backward"), values, values.get("params", {}))
+
+
+def unmasked(call: Call) -> Call:
+    return call._replace(inputs=masks.as_floats(call.name, call.inputs))

@@ -8,6 +8,7 @@ from numpy import ndarray
 from dnnact import _core, _extensions
 from dnnact._errors import describe
 from dnnact._interop import any_recorded
+from dnnact._ops.masks import as_floats, is_mask, without_masks
 from dnnact._types import Array, Four, Pair, Three
 
 _core_forward, _core_backward = _core.forward, _core.backward
@@ -20,12 +21,30 @@ def _refuse_out(function: str) -> ValueError:
 def forward(
     name: str, inputs: tuple[Array, ...], params: Sequence[Any], out: Any, backend: str | None
 ) -> Any:
-    # One library's arrays cannot be mixed with another's, so a NumPy array settles it.
-    if type(inputs[0]) is ndarray or not any_recorded(inputs):
-        return _core_forward(name, inputs, params, out, backend)
+    try:
+        # One library's arrays cannot be mixed with another's, so a NumPy array settles it.
+        if type(inputs[0]) is ndarray or not any_recorded(inputs):
+            return _core_forward(name, inputs, params, out, backend)
+        if out is not None:
+            raise _refuse_out(name.partition(":")[0])
+        return _extensions.autograd().record_forward(name, inputs, params, backend)
+    # Looking for a mask only now costs other calls nothing.
+    except TypeError:
+        if (floats := as_floats(name, inputs)) is inputs:
+            raise
+    return forward(name, floats, params, out, backend)
+
+
+def _check_recordable(name: str, count: int, out: Any, accumulate: bool, needs: Any) -> None:
+    function = name.partition(":")[0] + "_backward"
     if out is not None:
-        raise _refuse_out(name.partition(":")[0])
-    return _extensions.autograd().record_forward(name, inputs, params, backend)
+        raise _refuse_out(function)
+    if accumulate:
+        raise ValueError(f"{function}: accumulate=True needs out")
+    if count > 1 and not (isinstance(needs, tuple | list) and len(needs) == count):
+        raise TypeError(
+            f"{function}: needs must have a flag for each gradient, got {describe(needs)}"
+        )
 
 
 def backward(
@@ -41,34 +60,32 @@ def backward(
     saved: _core.PlanHandle | None = None,
     kept: tuple[Array, ...] | None = None,
 ) -> Any:
-    if type(incoming) is ndarray or not any_recorded((incoming, *inputs)):
-        return _core_backward(
-            name,
-            incoming,
-            inputs,
-            params,
-            out,
-            backend,
-            accumulate,
-            from_output,
-            needs,
-            saved,
-            kept,
+    try:
+        if type(incoming) is ndarray or not any_recorded((incoming, *inputs)):
+            return _core_backward(
+                name,
+                incoming,
+                inputs,
+                params,
+                out,
+                backend,
+                accumulate,
+                from_output,
+                needs,
+                saved,
+                kept,
+            )
+        _check_recordable(name, len(inputs), out, accumulate, needs)
+        return _extensions.autograd().record_backward(
+            name, incoming, inputs, params, backend, needs, bool(from_output), saved
         )
-    function = name.partition(":")[0] + "_backward"
-    if out is not None:
-        raise _refuse_out(function)
-    if accumulate:
-        raise ValueError(f"{function}: accumulate=True needs out")
-    if len(inputs) > 1 and not (isinstance(needs, tuple | list) and len(needs) == len(inputs)):
-        raise TypeError(
-            f"{function}: needs must have a flag for each gradient, got {describe(needs)}"
-        )
-    return _extensions.autograd().record_backward(
-        name, incoming, inputs, params, backend, needs, bool(from_output), saved
-    )
+    except TypeError:
+        if (floats := as_floats(name, inputs)) is inputs:
+            raise
+    needs = without_masks(needs, [*map(is_mask, inputs)])
+    return backward(name, incoming, floats, params, out, backend, accumulate, from_output, needs)
 
 
-backward_of_pair: Callable[..., Pair] = backward
-backward_of_three: Callable[..., Three] = backward
-backward_of_four: Callable[..., Four] = backward
+backward_of_pair: Callable[..., Pair[Any]] = backward
+backward_of_three: Callable[..., Three[Any]] = backward
+backward_of_four: Callable[..., Four[Any]] = backward

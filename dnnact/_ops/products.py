@@ -5,15 +5,21 @@ from dnnact._interop.packed import PackedWeight as PackedWeight
 from dnnact._ops.dispatch import backward_of_four as _backward
 from dnnact._ops.dispatch import forward as _forward
 from dnnact._ops.fusion import fuse as _fuse
+from dnnact._ops.signatures import complete as _complete
 
 
 def pack(weight: _t.Array) -> PackedWeight:
-    """An immutable copy of a weight, for `linear` or `conv`, in oneDNN's layout once used."""
+    """An immutable copy of a weight, for `linear` or `conv`, in oneDNN's layout once used.
+
+    Example:
+        >>> dnnact.linear([1, 2], dnnact.pack([[3, 4]]))
+        array([11.])
+    """
     return weight if isinstance(weight, PackedWeight) else PackedWeight(weight)
 
 
 def linear(
-    x: _t.Array,
+    x: _t.Like[_t.T],
     weight: _t.Array | PackedWeight,
     bias: _t.Array | None = None,
     activation: _t.Activation | None = None,
@@ -22,11 +28,15 @@ def linear(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     **params: _t.Parameter,
-) -> _t.Array:
+) -> _t.T:
     """activation(x @ weight.T + bias + residual, **params).
 
     `x` is (..., K), `weight` (N, K) and `bias` (N,); `residual` has the result's shape. A plain
     weight is read where it lies, also as the transpose of a (K, N) array, and is never stale.
+
+    Example:
+        >>> dnnact.linear([1, 2], [[3, 4], [-5, 0]], [1, 1], "relu")
+        array([12.,  0.])
     """
     if activation is None and not params:
         return _forward("linear", (x, weight, bias, residual), (), out, backend)
@@ -35,22 +45,26 @@ def linear(
 
 
 def linear_backward(
-    dy: _t.Array,
+    dy: _t.Like[_t.T],
     x: _t.Array,
     weight: _t.Array | PackedWeight,
     bias: _t.Array | None = None,
     activation: _t.Activation | None = None,
     *,
     residual: _t.Array | None = None,
-    out: _t.Four | None = None,
+    out: _t.Four[_t.Array] | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     needs: _t.Needs = (True, True, True, True),
     **params: _t.Parameter,
-) -> _t.Four:
+) -> _t.Four[_t.T]:
     """(dx, dweight, dbias, dresidual), with None for one that is absent or not needed.
 
     With an activation this computes the product again, which `forward` and `backward` avoid.
+
+    Example:
+        >>> dnnact.linear_backward([1, 1], [1, 2], [[3, 4], [-5, 0]], [1, 1], "relu")[0]
+        array([3., 4.])
     """
     name, values = _fuse("linear", activation, params, "_backward")
     inputs = (x, weight, bias, residual)
@@ -58,7 +72,7 @@ def linear_backward(
 
 
 def conv(
-    x: _t.Array,
+    x: _t.Like[_t.T],
     weight: _t.Array | PackedWeight,
     bias: _t.Array | None = None,
     activation: _t.Activation | None = None,
@@ -71,12 +85,17 @@ def conv(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     **params: _t.Parameter,
-) -> _t.Array:
+) -> _t.T:
     """activation(convolution(x, weight) + bias + residual, **params), with PyTorch's options.
 
     `x` is (N, C, ...) or (C, ...), and `weight` (O, C / groups, ...), with one to three spatial
     axes. `padding` may be "same" or "valid". The result is channels-last if `x` is, which is the
     fast layout. A plain weight is reordered in every call; `pack` does that once.
+
+    Example:
+        >>> x, weight = np.float32([[1, 2, 3]]), np.float32([[[1, 10]]])
+        >>> dnnact.conv(x, weight)
+        array([[21., 32.]], dtype=float32)
     """
     name, values = _fuse("conv", activation, params)
     values += stride, padding, dilation, groups
@@ -84,7 +103,7 @@ def conv(
 
 
 def conv_backward(
-    dy: _t.Array,
+    dy: _t.Like[_t.T],
     x: _t.Array,
     weight: _t.Array | PackedWeight,
     bias: _t.Array | None = None,
@@ -95,17 +114,25 @@ def conv_backward(
     dilation: _t.Shape = 1,
     groups: int = 1,
     residual: _t.Array | None = None,
-    out: _t.Four | None = None,
+    out: _t.Four[_t.Array] | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     needs: _t.Needs = (True, True, True, True),
     **params: _t.Parameter,
-) -> _t.Four:
+) -> _t.Four[_t.T]:
     """(dx, dweight, dbias, dresidual), with None for one that is absent or not needed.
 
     With an activation this computes the convolution again, which `forward` and `backward` avoid.
+
+    Example:
+        >>> x, weight = np.float32([[1, 2, 3]]), np.float32([[[1, 10]]])
+        >>> dnnact.conv_backward(np.float32([[1, 1]]), x, weight)[0]
+        array([[ 1., 11., 10.]], dtype=float32)
     """
     name, values = _fuse("conv", activation, params, "_backward")
     values += stride, padding, dilation, groups
     inputs = (x, weight, bias, residual)
     return _backward(name, dy, inputs, values, out, backend, accumulate, False, needs)
+
+
+_complete(globals())

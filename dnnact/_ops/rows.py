@@ -5,17 +5,31 @@ from dnnact._ops.dispatch import backward as _backward
 from dnnact._ops.dispatch import backward_of_pair as _backward_of_pair
 from dnnact._ops.dispatch import backward_of_three as _backward_of_three
 from dnnact._ops.dispatch import forward as _forward
+from dnnact._ops.signatures import complete as _complete
+from dnnact._ops.signatures import unexpected as _unexpected
 
 
 def softmax(
-    x: _t.Array, axis: int = -1, *, out: _t.Array | None = None, backend: _t.Backend | None = None
-) -> _t.Array:
-    """exp(x) / sum(exp(x)) along `axis`. -inf is a mask, and gets probability 0."""
+    x: _t.Like[_t.T],
+    axis: int = -1,
+    *,
+    out: _t.Array | None = None,
+    backend: _t.Backend | None = None,
+    **_stray: _t.Never,
+) -> _t.T:
+    """exp(x) / sum(exp(x)) along `axis`. -inf is a mask, and gets probability 0.
+
+    Example:
+        >>> dnnact.softmax([1, 2, 3]).round(3)
+        array([0.09 , 0.245, 0.665])
+    """
+    if _stray:
+        raise _unexpected(softmax, _stray)
     return _forward("softmax", (x,), (axis,), out, backend)
 
 
 def softmax_backward(
-    dy: _t.Array,
+    dy: _t.Like[_t.T],
     x: _t.Array,
     axis: int = -1,
     *,
@@ -23,20 +37,40 @@ def softmax_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     from_output: bool = False,
-) -> _t.Array:
-    """y * (dy - sum(y * dy)), for y = softmax(x). With `from_output`, `x` is y itself."""
+    **_stray: _t.Never,
+) -> _t.T:
+    """y * (dy - sum(y * dy)), for y = softmax(x).
+
+    Example:
+        >>> dnnact.softmax_backward([1, 0, 0], [1, 2, 3]).round(3)
+        array([ 0.082, -0.022, -0.06 ])
+    """
+    if _stray:
+        raise _unexpected(softmax_backward, _stray)
     return _backward("softmax", dy, (x,), (axis,), out, backend, accumulate, from_output)
 
 
 def log_softmax(
-    x: _t.Array, axis: int = -1, *, out: _t.Array | None = None, backend: _t.Backend | None = None
-) -> _t.Array:
-    """x - log(sum(exp(x))) along `axis`."""
+    x: _t.Like[_t.T],
+    axis: int = -1,
+    *,
+    out: _t.Array | None = None,
+    backend: _t.Backend | None = None,
+    **_stray: _t.Never,
+) -> _t.T:
+    """x - log(sum(exp(x))) along `axis`.
+
+    Example:
+        >>> dnnact.log_softmax([1, 2, 3]).round(3)
+        array([-2.408, -1.408, -0.408])
+    """
+    if _stray:
+        raise _unexpected(log_softmax, _stray)
     return _forward("log_softmax", (x,), (axis,), out, backend)
 
 
 def log_softmax_backward(
-    dy: _t.Array,
+    dy: _t.Like[_t.T],
     x: _t.Array,
     axis: int = -1,
     *,
@@ -44,37 +78,61 @@ def log_softmax_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     from_output: bool = False,
-) -> _t.Array:
-    """dy - exp(y) * sum(dy), for y = log_softmax(x). With `from_output`, `x` is y itself."""
+    **_stray: _t.Never,
+) -> _t.T:
+    """dy - exp(y) * sum(dy), for y = log_softmax(x).
+
+    Example:
+        >>> dnnact.log_softmax_backward([1, 0, 0], [1, 2, 3]).round(3)
+        array([ 0.91 , -0.245, -0.665])
+    """
+    if _stray:
+        raise _unexpected(log_softmax_backward, _stray)
     return _backward("log_softmax", dy, (x,), (axis,), out, backend, accumulate, from_output)
 
 
 def layer_norm(
-    x: _t.Array,
+    x: _t.Like[_t.T],
     weight: _t.Array | None = None,
     bias: _t.Array | None = None,
     *,
     eps: float = 1e-5,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-) -> _t.Array:
-    """(x - mean(x)) / sqrt(var(x) + eps) * weight + bias, over the last axis."""
+    **_stray: _t.Never,
+) -> _t.T:
+    """(x - mean(x)) / sqrt(var(x) + eps) * weight + bias, over the last axis.
+
+    Example:
+        >>> dnnact.layer_norm([1, 2, 6]).round(3)
+        array([-0.926, -0.463,  1.389])
+    """
+    if _stray:
+        raise _unexpected(layer_norm, _stray)
     return _forward("layer_norm", (x, weight, bias), (eps,), out, backend)
 
 
 def layer_norm_backward(
-    dy: _t.Array,
+    dy: _t.Like[_t.T],
     x: _t.Array,
     weight: _t.Array | None = None,
     bias: _t.Array | None = None,
     *,
     eps: float = 1e-5,
-    out: _t.Three | None = None,
+    out: _t.Three[_t.Array] | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     needs: _t.Needs = (True, True, True),
-) -> _t.Three:
-    """(dx, dweight, dbias), with None for one that is absent or not needed."""
+    **_stray: _t.Never,
+) -> _t.Three[_t.T]:
+    """(dx, dweight, dbias), with None for one that is absent or not needed.
+
+    Example:
+        >>> dnnact.layer_norm_backward([1, 0, 0], [1, 2, 6])[0].round(3)
+        array([ 0.176, -0.22 ,  0.044])
+    """
+    if _stray:
+        raise _unexpected(layer_norm_backward, _stray)
     inputs = (x, weight, bias)
     return _backward_of_three(
         "layer_norm", dy, inputs, (eps,), out, backend, accumulate, False, needs
@@ -82,29 +140,48 @@ def layer_norm_backward(
 
 
 def rms_norm(
-    x: _t.Array,
+    x: _t.Like[_t.T],
     weight: _t.Array | None = None,
     *,
     eps: float = 1e-6,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-) -> _t.Array:
-    """x / sqrt(mean(x**2) + eps) * weight, over the last axis."""
+    **_stray: _t.Never,
+) -> _t.T:
+    """x / sqrt(mean(x**2) + eps) * weight, over the last axis.
+
+    Example:
+        >>> dnnact.rms_norm([1, 2, 6]).round(3)
+        array([0.271, 0.541, 1.623])
+    """
+    if _stray:
+        raise _unexpected(rms_norm, _stray)
     return _forward("rms_norm", (x, weight), (eps,), out, backend)
 
 
 def rms_norm_backward(
-    dy: _t.Array,
+    dy: _t.Like[_t.T],
     x: _t.Array,
     weight: _t.Array | None = None,
     *,
     eps: float = 1e-6,
-    out: _t.Pair | None = None,
+    out: _t.Pair[_t.Array] | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     needs: _t.Needs = (True, True),
-) -> _t.Pair:
-    """(dx, dweight), with None for one that is absent or not needed."""
+    **_stray: _t.Never,
+) -> _t.Pair[_t.T]:
+    """(dx, dweight), with None for one that is absent or not needed.
+
+    Example:
+        >>> dnnact.rms_norm_backward([1, 0, 0], [1, 2, 6])[0].round(3)
+        array([ 0.264, -0.013, -0.04 ])
+    """
+    if _stray:
+        raise _unexpected(rms_norm_backward, _stray)
     return _backward_of_pair(
         "rms_norm", dy, (x, weight), (eps,), out, backend, accumulate, False, needs
     )
+
+
+_complete(globals())

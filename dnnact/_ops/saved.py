@@ -12,9 +12,11 @@ from dnnact._errors import describe
 from dnnact._interop import any_recorded, as_numpy, library_of
 from dnnact._interop.packed import PackedWeight
 from dnnact._ops import dispatch
-from dnnact._ops.binding import Call, bind
+from dnnact._ops.binding import Call, bind, unmasked
+from dnnact._ops.masks import is_mask, without_masks
+from dnnact._ops.signatures import hide_stray, unexpected
 from dnnact._ops.traits import TRAITS, WITH_BACKWARD, name_of
-from dnnact._types import Array, Backend, Needs, Op
+from dnnact._types import Array, Backend, Needs, Never, Op
 
 
 class _Record(NamedTuple):
@@ -22,6 +24,7 @@ class _Record(NamedTuple):
     call: Call
     plan: _core.PlanHandle
     kept: tuple[Array, ...] | None  # the core's further results
+    masks: list[bool]
 
 
 class _Release(threading.local):
@@ -67,13 +70,26 @@ def forward(op: Op, *inputs: Any, copy: bool = False, **params: Any) -> Array:
     """Run `op` into a new array, and remember what `backward` needs for as long as that lives.
 
     Inputs are held by reference, so changing one changes the gradient, unless `copy` is true.
+
+    Args:
+        op: A function of dnnact, or its name.
+        *inputs: Its positional arguments.
+        copy: Whether to hold copies of the inputs.
+        **params: Its keywords.
+
+    Example:
+        >>> y = dnnact.forward("square", [1, 2, 3])
+        >>> dnnact.backward(y, [1, 1, 1])
+        array([2., 4., 6.])
     """
     name = name_of(op, "forward")
     if name not in WITH_BACKWARD:
         raise ValueError(f"forward: {name} has no backward; call it directly")
     if params.get("out") is not None:
         raise TypeError("forward: out is not allowed, since the record belongs to a new array")
-    call = bind(name, inputs, params)
+    given = bind(name, inputs, params)
+    call = unmasked(given)
+    masks = [] if call.inputs is given.inputs else [*map(is_mask, given.inputs)]
     backend = params.get("backend")
     kept = None
     if TRAITS[call.name]["kept"] and not any_recorded(call.inputs):
@@ -89,7 +105,7 @@ def forward(op: Op, *inputs: Any, copy: bool = False, **params: Any) -> Array:
     identity = id(result)
     forget = _forget
     watch = weakref.ref(result, lambda _: forget(identity))
-    _records[identity] = _Record(watch, Call(call.name, held, call.params), plan, kept)
+    _records[identity] = _Record(watch, Call(call.name, held, call.params), plan, kept, masks)
     return result
 
 
@@ -102,8 +118,15 @@ def backward(
     accumulate: bool = False,
     needs: Needs | None = None,
     from_output: bool = False,
+    **_stray: Never,
 ) -> Any:
-    """The gradient, or tuple of gradients, of the `forward` call that returned `y`."""
+    """The gradient, or tuple of gradients, of the `forward` call that returned `y`.
+
+    `dy` is the gradient of `y`, and the keywords are those of the operation's backward function.
+    See `forward` for an example.
+    """
+    if _stray:
+        raise unexpected(backward, _stray)
     record = _records.get(id(y))
     if record is None or record.result() is not y:
         raise LookupError(
@@ -113,7 +136,7 @@ def backward(
     name, held, params = record.call
     inputs = tuple([get() for get in held])
     if len(inputs) > 1:
-        needs = (True,) * len(inputs) if needs is None else needs
+        needs = without_masks((True,) * len(inputs) if needs is None else needs, record.masks)
     elif needs is not None:
         raise TypeError(f"backward: needs is for two-input operations, and y came from {name}")
     if all(x is None for x in inputs) and library_of(dy) is not library_of(y):
@@ -133,3 +156,6 @@ def backward(
         record.plan,
         record.kept,
     )
+
+
+hide_stray(backward)

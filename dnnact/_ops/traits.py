@@ -1,7 +1,7 @@
 """What the core says of its operations, and their names."""
 
 from dnnact import _core
-from dnnact._errors import describe
+from dnnact._errors import describe, suggestion
 from dnnact._types import Op
 
 # By the core's name, such as "gelu" or "bias_activation:gelu".
@@ -22,5 +22,6 @@ def name_of(op: Op | None, caller: str, argument: str = "op") -> str:
             f"{caller}: {argument} must be a dnnact function or its name, got {describe(op)}"
         )
     if name not in _FUNCTION_NAMES:
-        raise ValueError(f"{caller}: {argument} {describe(name)} is no operation of dnnact")
+        hint = suggestion(name, _FUNCTION_NAMES)
+        raise ValueError(f"{caller}: {argument} {describe(name)} is no operation of dnnact{hint}")
     return name

@@ -1,15 +1,17 @@
 """The public functions: dnnact's own, made traceable and aware of autocast."""
 
-import inspect
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from dnnact._errors import suggestion
 from dnnact._interop import any_recorded
 from dnnact._interop.packed import PackedWeight
 from dnnact._ops import binding
+from dnnact._ops.masks import TWO_INPUT
 from dnnact._ops.traits import FUSIONS, PUBLIC_NAMES, TRAITS
 from dnnact.torch._autograd import record_forward
 from dnnact.torch._direct import call_core
@@ -54,6 +56,15 @@ def apply(
     return call_core(name, inputs, params, None, backend)
 
 
+def _unmasked(x: Any, other: Any) -> Any:
+    """`masks.as_floats`, in a form that torch.compile can trace."""
+    if not (isinstance(x, Tensor) and x.dtype is torch.bool):
+        return x
+    if isinstance(other, Tensor) and other.is_floating_point():
+        return x.to(other.dtype)
+    return x * 1.0 if type(other) is float else x
+
+
 def _make(name: str) -> Callable[..., Tensor]:
     signature = binding.signature_of(name)
     parameters = [p for p in signature.parameters.values() if p.name != "out"]
@@ -70,8 +81,11 @@ def _make(name: str) -> Callable[..., Tensor]:
         complete = len(values) - len(extra) == len(named)
         repeated = len(given) < len(args) or any(key in given for key in kwargs)
         if not complete or repeated or (extra and not fused):
-            raise TypeError(f"{name}: the arguments do not match ({', '.join(named)})")
+            hint = suggestion(min(extra, default=None), named)
+            raise TypeError(f"{name}: the arguments do not match ({', '.join(named)}){hint}")
         own, inputs, params = binding.to_call(name, values, extra)
+        if own in TWO_INPUT:
+            inputs = _unmasked(*inputs), _unmasked(*inputs[::-1])
         result = apply(own, inputs, params, values["backend"])
         keeps_dtype = name in _KEEP_DTYPE and torch.is_autocast_enabled("cpu")
         return result.to(inputs[0].dtype) if keeps_dtype else result
@@ -80,7 +94,7 @@ def _make(name: str) -> Callable[..., Tensor]:
     function.__code__ = function.__code__.replace(co_name=name)
     function.__name__ = function.__qualname__ = name
     function.__module__ = "dnnact.torch"
-    function.__doc__ = inspect.getdoc(binding.function_named(name))
+    function.__doc__ = re.sub(r"\n    out: .*", "", binding.function_named(name).__doc__ or "")
     function.__dict__["__signature__"] = signature.replace(parameters=parameters)
     return function
 

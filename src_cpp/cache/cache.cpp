@@ -1,7 +1,9 @@
 #include "cache/cache.h"
 
 #include <algorithm>
+#include <thread>
 #include <unordered_set>
+#include <utility>
 
 #include "runtime/locks.h"
 
@@ -13,6 +15,11 @@ constexpr size_t kEvictionsRemembered = 16384;
 constexpr int kEntriesCompared = 1024;
 // A plan, its entry, and their allocations.
 constexpr size_t kBytesPerEntry = 2048;
+// An entry's first hits are all timed, and then one in a prime number, which no model's layers or
+// passes are likely to keep step with.
+constexpr uint64_t kHitsAllTimed = 32;
+constexpr int kHitsPerSample = 13;
+constexpr size_t kBucketsPerLock = 256;
 
 size_t byte_limit = SIZE_MAX;
 
@@ -38,8 +45,12 @@ Cache::~Cache() {
 void Cache::set_byte_limit(size_t bytes) {
   Entries evicted;
   const std::lock_guard lock(locks().caches);
+  const bool grows = bytes > byte_limit;
   byte_limit = bytes;
-  for (Cache* cache : every_cache()) cache->evict_into(evicted);
+  for (Cache* cache : every_cache()) {
+    if (grows) cache->counters_.lacks_bytes = false;
+    cache->evict_into(evicted);
+  }
 }
 
 const Cache::Entries::iterator* Cache::find(const Key& key, uint64_t hash) const {
@@ -54,7 +65,9 @@ Cache::PlanPtr Cache::peek(const Key& key, uint64_t hash, Sighting& sighting) co
   const std::lock_guard lock(locks().caches);
   const auto* found = find(key, hash);
   if (found == nullptr) return nullptr;
-  sighting = {*found, removals_};
+  const uint64_t hits = (*found)->hits;
+  const int weight = hits < kHitsAllTimed ? 1 : hits % kHitsPerSample == 0 ? kHitsPerSample : 0;
+  sighting = {*found, removals_, weight};
   return (*found)->plan;
 }
 
@@ -64,9 +77,11 @@ std::string Cache::record(const PlanPtr& plan, uint64_t hash, Use use, bool buil
   const std::lock_guard lock(locks().caches);
   const auto* found = sighting.removals == removals_ ? &sighting.entry : find(plan->key, hash);
   if (found != nullptr) entries_.splice(entries_.begin(), entries_, *found);
+  if (found != nullptr && use != Use::kWarmUp) ++(*found)->calls;
   if (!built) {
     if (use == Use::kWarmUp) return {};
     ++counters_.hits;
+    counters_.saved_seconds += plan->build_seconds;
     if (found != nullptr) ++(*found)->hits;
     const bool from_forward = found != nullptr && (*found)->made_by_forward;
     if (use == Use::kSavedBackward || (use == Use::kBackward && from_forward)) {
@@ -76,14 +91,18 @@ std::string Cache::record(const PlanPtr& plan, uint64_t hash, Use use, bool buil
   }
 
   const FieldHashes fields = field_hashes(plan->request);
+  counters_.build_seconds += plan->build_seconds;
   std::string cause;
   if (use != Use::kWarmUp) {
     cause = found != nullptr ? "built by two threads at once" : diagnose(hash, fields);
-    ++counters_.causes[cause];
+    Misses& misses = counters_.causes[cause];
+    ++misses.count;
+    misses.build_seconds += plan->build_seconds;
     ++counters_.misses;
   }
   if (found == nullptr && counters_.maxsize > 0 && byte_limit > 0) {
-    Entries fresh{{plan, hash, fields, 0, use != Use::kBackward}};
+    const uint64_t calls = use == Use::kWarmUp ? 0 : 1;
+    Entries fresh{{plan, hash, fields, use != Use::kBackward, ++serial_, calls, 0, {}}};
     index_.emplace(hash, fresh.begin());
     entries_.splice(entries_.begin(), fresh);
     weigh(*plan, 1);
@@ -128,25 +147,32 @@ std::string Cache::diagnose(uint64_t hash, const FieldHashes& fields) {
 void Cache::weigh(const Plan& plan, int users) {
   counters_.bytes += users * kBytesPerEntry;
   for (const std::shared_ptr<const Code>& code : plan.code) {
-    Charge& charge = code_[code.get()];
-    charge.users += users;
-    counters_.bytes -= charge.bytes;
-    charge.bytes = charge.users > 0 ? code->bytes.load() : 0;
-    counters_.bytes += charge.bytes;
-    if (charge.users == 0) code_.erase(code.get());
+    CodeUse& use = code_[code.get()];
+    use.users += users;
+    counters_.bytes -= use.bytes;
+    use.bytes = use.users > 0 ? code->bytes.load() : 0;
+    counters_.bytes += use.bytes;
+    if (use.users == 0) code_.erase(code.get());
   }
 }
 
-void Cache::reweigh(const Plan& plan) {
+void Cache::reweigh(const Plan& plan, double build_seconds) {
   Entries evicted;
   const std::lock_guard lock(locks().caches);
+  counters_.build_seconds += build_seconds;
   weigh(plan, 0);
   evict_into(evicted);
 }
 
+void Cache::charge(const Plan& plan, uint64_t hash, const Costs& costs, int weight) {
+  const std::lock_guard lock(locks().caches);
+  counters_.costs.add(costs, weight);
+  if (const auto* found = find(plan.key, hash)) (*found)->costs.add(costs, weight);
+}
+
 void Cache::evict_into(Entries& evicted) {
   while (entries_.size() > counters_.maxsize || counters_.bytes > byte_limit) {
-    if (entries_.size() <= counters_.maxsize) ++counters_.evictions_for_bytes;
+    if (entries_.size() <= counters_.maxsize) counters_.lacks_bytes = true;
     const auto last = std::prev(entries_.end());
     weigh(*last->plan, -1);
     if (evicted_hashes_.size() == kEvictionsRemembered) {
@@ -186,6 +212,7 @@ void Cache::clear() {
   evicted_hashes_.clear();
   Counters fresh;
   fresh.maxsize = counters_.maxsize;
+  fresh.clears = counters_.clears + 1;
   counters_ = std::move(fresh);
 }
 
@@ -193,12 +220,43 @@ Cache::Counters Cache::counters() const {
   const std::lock_guard lock(locks().caches);
   Counters counters = counters_;
   counters.currsize = entries_.size();
+  counters.byte_limit = byte_limit;
   return counters;
 }
 
 std::vector<Cache::Entry> Cache::entries() const {
   const std::lock_guard lock(locks().caches);
   return {entries_.begin(), entries_.end()};
+}
+
+// It goes by the index, whose order a hit does not change.
+std::vector<Cache::Entry> Cache::costliest(size_t most) const {
+  std::vector<Entry> best;
+  double least = -1;
+  for (size_t next = 0, buckets = SIZE_MAX; next < buckets && most > 0;) {
+    std::unique_lock lock(locks().caches);
+    if (std::exchange(buckets, index_.bucket_count()) != index_.bucket_count() && next > 0) {
+      lock.unlock();
+      best.clear();
+      least = -1;
+      next = 0;
+      continue;
+    }
+    for (const size_t end = std::min(next + kBucketsPerLock, buckets); next < end; ++next) {
+      for (auto it = index_.begin(next); it != index_.end(next); ++it) {
+        if (it->second->costs.running > least) best.push_back(*it->second);
+      }
+    }
+    lock.unlock();
+    std::sort(best.begin(), best.end(),
+              [](const Entry& a, const Entry& b) { return a.costs.running > b.costs.running; });
+    if (best.size() >= most) {
+      best.resize(most);
+      least = best.back().costs.running;
+    }
+    std::this_thread::yield();  // or a call that waits for the lock might never get it
+  }
+  return best;
 }
 
 }  // namespace dnnact

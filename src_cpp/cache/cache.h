@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "cache/plan.h"
+#include "runtime/meter.h"
 
 namespace dnnact {
 
@@ -22,8 +23,16 @@ class Cache {
     PlanPtr plan;
     uint64_t hash;
     FieldHashes fields;
-    uint64_t hits;
     bool made_by_forward;
+    uint64_t serial;  // larger than that of every earlier entry
+    uint64_t calls;
+    uint64_t hits;
+    Costs costs;
+  };
+
+  struct Misses {
+    uint64_t count = 0;
+    double build_seconds = 0;
   };
 
   struct Counters {
@@ -34,9 +43,14 @@ class Cache {
     size_t maxsize = 0;
     size_t currsize = 0;
     size_t bytes = 0;
-    uint64_t evictions_for_bytes = 0;
-    size_t size_needed = 0;  // the least size that would have kept every key that came back
-    std::map<std::string, uint64_t> causes;
+    size_t byte_limit = 0;
+    bool lacks_bytes = false;  // whether the present limit in bytes has evicted
+    size_t size_needed = 0;    // the least size that would have kept every key that came back
+    std::map<std::string, Misses> causes;
+    double build_seconds = 0;
+    double saved_seconds = 0;
+    Costs costs;
+    uint64_t clears = 0;
   };
 
   enum class Use : uint8_t {
@@ -59,6 +73,7 @@ class Cache {
   struct Sighting {
     Entries::iterator entry;
     uint64_t removals = UINT64_MAX;
+    int sample_weight = 1;  // how many calls this one's costs stand for; 0 if it is not timed
   };
 
   // Changes nothing, so that a call may still be refused.
@@ -69,16 +84,19 @@ class Cache {
                      const Sighting& sighting);
 
   // After a stored plan has compiled another pass.
-  void reweigh(const Plan& plan);
+  void reweigh(const Plan& plan, double build_seconds);
+  void charge(const Plan& plan, uint64_t hash, const Costs& costs, int weight);
 
   uint64_t hits_of(const Key& key) const;
   void resize(size_t maxsize);
   void clear();
   Counters counters() const;
   std::vector<Entry> entries() const;  // most recently used first
+  // Those that have run longest. It never holds the lock for long.
+  std::vector<Entry> costliest(size_t most) const;
 
  private:
-  struct Charge {
+  struct CodeUse {
     int users = 0;
     size_t bytes = 0;
   };
@@ -90,9 +108,10 @@ class Cache {
 
   Entries entries_;
   std::unordered_multimap<uint64_t, Entries::iterator> index_;
-  std::unordered_map<const Code*, Charge> code_;
+  std::unordered_map<const Code*, CodeUse> code_;
   std::vector<uint64_t> evicted_hashes_;  // oldest first
   uint64_t removals_ = 0;
+  uint64_t serial_ = 0;
   Counters counters_;
 };
 

@@ -176,6 +176,7 @@ void compute(const Plan& plan, const Arguments& arguments, const Outputs& output
   const bool is_long = plan.is_long(arguments.pass);
   if (is_long && is_torch_loaded()) openmp::expect_teams();
   const ReleasedGil released(is_long);
+  const meter::Stopwatch stopwatch(&Costs::running);
   for (const Output& output : outputs) {
     if (!arguments.accumulate || !output.fresh) continue;
     output.given ? elementwise::copy(output.given.view, output.fresh.view, holder)
@@ -213,6 +214,7 @@ py::object run_call(const Call& call) {
     choose_backward_pass(call, operands, plan, arguments);
     lookup.compile(arguments.pass);
   }
+  const meter::Sample sample(lookup.is_sampled());
   const Outputs outputs(call.incoming ? operands.inputs.size()
                                       : 1 + (call.keeps ? operands.op.kept : 0));
   prepare_outputs(call, operands, plan, arguments.pass, outputs);
@@ -226,6 +228,7 @@ py::object run_call(const Call& call) {
     plan.backend == Backend::kCuda ? compute_on_gpu(plan, arguments, outputs, prototype)
                                    : compute(plan, arguments, outputs);
   }
+  if (lookup.is_sampled()) lookup.charge(meter::costs);
   if (outputs.size() == 1) return outputs[0].finish(prototype);
   py::tuple all(outputs.size());
   for (int i = 0; i < outputs.size(); ++i)

@@ -3,6 +3,7 @@
 
 #include "onednn/library.h"
 #include "ops/catalog.h"
+#include "python/caches.h"
 #include "python/call.h"
 #include "python/descriptions.h"
 #include "python/elementwise.h"
@@ -10,7 +11,6 @@
 #include "python/packed.h"
 #include "python/parameters.h"
 #include "runtime/isa.h"
-#include "runtime/pool.h"
 #include "runtime/team.h"
 
 namespace dnnact::python {
@@ -58,47 +58,6 @@ PyMethodDef method(const char* name) {
           nullptr};
 }
 
-void bind_cache(py::module_& module) {
-  py::class_<Cache, std::shared_ptr<Cache>>(module, "PlanCache")
-      .def(py::init<size_t>())
-      .def("resize", &Cache::resize)
-      .def("clear", &Cache::clear)
-      .def("counters",
-           [](const Cache& cache) {
-             const Cache::Counters c = cache.counters();
-             py::dict fields;
-             fields["hits"] = c.hits;
-             fields["misses"] = c.misses;
-             fields["maxsize"] = c.maxsize;
-             fields["currsize"] = c.currsize;
-             fields["evictions"] = c.evictions;
-             fields["evictions_for_bytes"] = c.evictions_for_bytes;
-             fields["backward_hits"] = c.backward_hits;
-             fields["bytes"] = c.bytes;
-             fields["size_needed"] = c.size_needed;
-             fields["causes"] = c.causes;
-             return fields;
-           })
-      .def("entries", [](const Cache& cache) {
-        py::list entries;
-        for (const Cache::Entry& e : cache.entries())
-          entries.append(describe_plan(*e.plan, e.hits));
-        return entries;
-      });
-  py::class_<PlanHandle>(module, "PlanHandle")
-      .def_readonly("cache", &PlanHandle::cache)
-      .def("describe",
-           [](const PlanHandle& handle) {
-             return describe_plan(*handle.plan, handle.cache->hits_of(handle.plan->key));
-           })
-      .def("store", [](const PlanHandle& handle) {
-        handle.cache->record(handle.plan, handle.plan->key.hash(), Cache::Use::kWarmUp, true, {});
-      });
-  module.attr("process_cache") = process_cache();
-  module.attr("selection") = selection_variable();
-  module.def("set_cache_byte_limit", Cache::set_byte_limit);
-}
-
 void bind_descriptions(py::module_& module) {
   module.def("operations", [] {
     py::dict operations;
@@ -121,21 +80,6 @@ void bind_descriptions(py::module_& module) {
     if (layout.shape.size() != layout.strides.size()) refuse(Fault::kValue, "the ranks differ");
     return axis_order(layout);
   });
-}
-
-void bind_pool(py::module_& module) {
-  // Exposing the bytes lets NumPy make a view of a pooled result writable again.
-  py::class_<pool::Buffer>(module, "PooledBuffer", py::buffer_protocol())
-      .def_buffer([](const pool::Buffer& buffer) {
-        return py::buffer_info(reinterpret_cast<uint8_t*>(buffer.data()),
-                               static_cast<py::ssize_t>(buffer.capacity()));
-      });
-  module.def("pool_counters", [] {
-    const pool::Counters c = pool::counters();
-    return py::make_tuple(c.hits, c.misses, c.idle_bytes, c.limit);
-  });
-  module.def("set_pool_limit", pool::set_limit);
-  module.def("clear_pool", pool::clear);
 }
 
 void bind_machine(py::module_& module) {

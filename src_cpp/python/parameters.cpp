@@ -164,7 +164,8 @@ Backend parse_backend(py::handle name) {
     if (equals(name, kBackendNames[i])) return static_cast<Backend>(i);
   }
   refuse(PyUnicode_Check(name.ptr()) ? Fault::kValue : Fault::kType,
-         "backend must be 'auto', 'onednn', 'simd' or 'cuda', got ", describe(name));
+         "backend must be 'auto', 'onednn', 'simd' or 'cuda', got ", describe(name),
+         call(hook("suggest_backend"), name).cast<std::string>());
 }
 
 void set_default_backend(Backend backend) { default_backend = backend; }

@@ -1,26 +1,21 @@
 #include "python/plans.h"
 
-#include <chrono>
-
 #include "python/descriptions.h"
 
 namespace dnnact::python {
 namespace {
 
-// Returns whether there was anything to do.
-bool compile_without_gil(const Plan& plan, Pass pass) {
-  if (plan.is_compiled(pass)) return false;
+void compile_without_gil(const Plan& plan, Pass pass) {
+  if (plan.is_compiled(pass)) return;
   const ReleasedGil released(true);
   plan.compile(pass);
-  return true;
 }
 
 Cache::PlanPtr build(const Key& key) {
-  const auto start = std::chrono::steady_clock::now();
+  const auto start = meter::Clock::now();
   std::unique_ptr<Plan> plan = key.op().plan(key);
   compile_without_gil(*plan, Pass::kForward);
-  plan->build_seconds =
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  plan->build_seconds = meter::seconds_since(start);
   return plan;
 }
 
@@ -53,7 +48,10 @@ Lookup::Lookup(const Key& key, const PlanHandle* saved)
 }
 
 void Lookup::compile(Pass pass) const {
-  if (compile_without_gil(*plan_, pass)) cache().reweigh(*plan_);
+  if (plan_->is_compiled(pass)) return;
+  const auto start = meter::Clock::now();
+  compile_without_gil(*plan_, pass);
+  cache().reweigh(*plan_, meter::seconds_since(start));
 }
 
 void Lookup::record(Cache::Use use) const {

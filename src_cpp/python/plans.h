@@ -27,6 +27,10 @@ class Lookup {
   // Unless the plan has that pass already.
   void compile(Pass pass) const;
   void record(Cache::Use use) const;
+  bool is_sampled() const { return sighting_.sample_weight > 0; }
+  void charge(const Costs& costs) const {
+    cache().charge(*plan_, hash_, costs, sighting_.sample_weight);
+  }
 
  private:
   Cache& cache() const { return selected_ ? *selected_ : *process_cache(); }

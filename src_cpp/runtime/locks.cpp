@@ -2,10 +2,13 @@
 
 #include <pthread.h>
 
+#include "runtime/pool.h"
+
 namespace dnnact {
 namespace {
 
 void lock_all() {
+  pool::before_fork();
   locks().compiler.lock();
   locks().shared_code.lock();
   locks().caches.lock();
@@ -19,7 +22,12 @@ void unlock_all() {
   locks().compiler.unlock();
 }
 
-[[maybe_unused]] const int registered = pthread_atfork(lock_all, unlock_all, unlock_all);
+void in_forked_child() {
+  pool::in_forked_child();
+  unlock_all();
+}
+
+[[maybe_unused]] const int registered = pthread_atfork(lock_all, unlock_all, in_forked_child);
 
 }  // namespace
 

@@ -1,35 +1,65 @@
 #include "runtime/pool.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
+#include <condition_variable>
 #include <cstdlib>
 #include <list>
+#include <memory>
 #include <new>
 #include <unordered_map>
+#include <utility>
 
 #include "base/errors.h"
 #include "base/rounding.h"
+#include "runtime/helpers.h"
 #include "runtime/locks.h"
+#include "runtime/meter.h"
 
 namespace dnnact::pool {
 namespace {
 
 constexpr size_t kAlignment = 64;
 constexpr size_t kHugePage = size_t{2} << 20;
+// Less is not worth a thread.
+constexpr size_t kLeastSwept = size_t{4} << 20;
+// The kernel hands out zeroed pages at about 5 GB/s.
+constexpr double kSecondsPerFreshByte = 2e-10;
+
+using Lock = std::unique_lock<std::mutex>;
 
 struct Idle {
   char* data;
   size_t capacity;
+  uint64_t sweeps = 0;  // how many there had been when it came
 };
 using IdleList = std::list<Idle>;
 
+struct SizeClass {
+  std::list<IdleList::iterator> idle;
+  size_t crowded_out = 0;  // buffers that the limit left no room for
+};
+
+// A thread that lives only while the pool holds something.
+struct Sweeper {
+  pthread_t thread{};
+  std::condition_variable wake;
+  bool dismissed = false;
+};
+
 struct State {
   IdleList by_age;  // newest first, as in each size class
-  std::unordered_map<size_t, std::list<IdleList::iterator>> by_capacity;
+  std::unordered_map<size_t, SizeClass> by_capacity;
   Counters counters;
+  size_t crowded_out_bytes = 0;
+  Sweeper* sweeper = nullptr;
+  uint64_t sweeps = 0;
+  std::chrono::duration<double> sweep_period{10};
 };
 
 State& state() {
@@ -82,13 +112,14 @@ void deallocate(Idle buffer) {
   }
 }
 
-// Frees the oldest buffers, outside the lock, until at most `bytes` are idle.
-void shrink_to(size_t bytes, std::unique_lock<std::mutex> lock) {
+// Frees the oldest buffers, outside the lock, for as long as `goes` says so.
+template <class Test>
+void free_oldest(Lock& lock, const Test& goes) {
   State& pool = state();
   IdleList dropped;
-  while (pool.counters.idle_bytes > bytes) {
+  while (!pool.by_age.empty() && goes(pool.by_age.back())) {
     const auto oldest = std::prev(pool.by_age.end());
-    pool.by_capacity[oldest->capacity].pop_back();
+    pool.by_capacity[oldest->capacity].idle.pop_back();
     pool.counters.idle_bytes -= oldest->capacity;
     dropped.splice(dropped.end(), pool.by_age, oldest);
   }
@@ -96,33 +127,100 @@ void shrink_to(size_t bytes, std::unique_lock<std::mutex> lock) {
   for (const Idle buffer : dropped) deallocate(buffer);
 }
 
+void shrink_to(size_t bytes, Lock lock) {
+  free_oldest(lock, [bytes](const Idle&) { return state().counters.idle_bytes > bytes; });
+}
+
+void* sweep(void* argument) {
+  auto* self = static_cast<Sweeper*>(argument);
+  State& pool = state();
+  Lock lock(locks().pool);
+  while (!self->dismissed && !pool.by_age.empty()) {
+    if (self->wake.wait_for(lock, pool.sweep_period, [self] { return self->dismissed; })) break;
+    size_t from_heap = 0;
+    const uint64_t before = pool.sweeps++;
+    free_oldest(lock, [&](const Idle& buffer) {
+      if (buffer.sweeps < before && buffer.capacity < kHugePage) from_heap += buffer.capacity;
+      return buffer.sweeps < before;
+    });
+#ifdef __GLIBC__
+    if (from_heap >= kLeastSwept) malloc_trim(0);
+#endif
+    lock.lock();
+  }
+  if (self->dismissed) return nullptr;
+  pthread_detach(pthread_self());
+  delete std::exchange(pool.sweeper, nullptr);
+  return nullptr;
+}
+
+void start_sweeper() {
+  std::unique_ptr<Sweeper> sweeper(new (std::nothrow) Sweeper);
+  if (sweeper && helpers::start_thread(sweeper->thread, sweep, sweeper.get()))
+    state().sweeper = sweeper.release();
+}
+
 char* reuse(size_t capacity) {
   const std::lock_guard lock(locks().pool);
   State& pool = state();
   const auto found = pool.by_capacity.find(capacity);
-  if (found == pool.by_capacity.end() || found->second.empty()) return nullptr;
-  char* data = found->second.front()->data;
-  pool.by_age.erase(found->second.front());
-  found->second.pop_front();
+  if (found == pool.by_capacity.end()) return nullptr;
+  SizeClass& size = found->second;
+  if (size.idle.empty()) {
+    if (size.crowded_out == 0) return nullptr;
+    --size.crowded_out;
+    pool.crowded_out_bytes -= capacity;
+    meter::costs.refetching += kSecondsPerFreshByte * static_cast<double>(capacity);
+    return nullptr;
+  }
+  char* data = size.idle.front()->data;
+  pool.by_age.erase(size.idle.front());
+  size.idle.pop_front();
   pool.counters.idle_bytes -= capacity;
   ++pool.counters.hits;
   return data;
 }
 
-bool keep(Idle buffer) {
-  std::unique_lock lock(locks().pool);
+bool keep(char* data, size_t capacity) {
+  Lock lock(locks().pool);
   State& pool = state();
-  if (buffer.capacity > pool.counters.limit) return false;
+  Counters& counters = pool.counters;
+  const auto crowd_out = [&pool](size_t bytes) {
+    ++pool.by_capacity[bytes].crowded_out;
+    pool.crowded_out_bytes += bytes;
+  };
+  counters.limit_needed =
+      std::max(counters.limit_needed, counters.idle_bytes + pool.crowded_out_bytes + capacity);
   try {
-    IdleList node{buffer};
-    pool.by_capacity[buffer.capacity].push_front(node.begin());
+    if (capacity > counters.limit) {
+      crowd_out(capacity);
+      return false;
+    }
+    IdleList node{{data, capacity, pool.sweeps}};
+    pool.by_capacity[capacity].idle.push_front(node.begin());
     pool.by_age.splice(pool.by_age.begin(), node);
   } catch (const std::bad_alloc&) {
     return false;
   }
-  pool.counters.idle_bytes += buffer.capacity;
-  shrink_to(pool.counters.limit, std::move(lock));
+  counters.idle_bytes += capacity;
+  if (pool.sweeper == nullptr && counters.idle_bytes >= kLeastSwept) start_sweeper();
+  free_oldest(lock, [&](const Idle& buffer) {
+    if (counters.idle_bytes <= counters.limit) return false;
+    crowd_out(buffer.capacity);
+    return true;
+  });
   return true;
+}
+
+// The idle buffers go with it, since nothing else would free them.
+void dismiss_sweeper() {
+  Lock lock(locks().pool);
+  const std::unique_ptr<Sweeper> sweeper(std::exchange(state().sweeper, nullptr));
+  if (!sweeper) return;
+  sweeper->dismissed = true;
+  sweeper->wake.notify_one();
+  shrink_to(0, std::move(lock));
+  pthread_join(sweeper->thread, nullptr);
 }
 
 }  // namespace
@@ -131,6 +229,7 @@ Buffer::Buffer(size_t bytes, Life life)
     : capacity_(life == kLasting && bytes >= kSmallestPooled
                     ? round_up<size_t>(bytes, getpagesize())
                     : size_class(bytes)),
+      life_(life),
       pooled_(life == kPooled && capacity_ >= kSmallestPooled) {
   data_ = pooled_ ? reuse(capacity_) : nullptr;
   if (data_ != nullptr) return;
@@ -140,14 +239,16 @@ Buffer::Buffer(size_t bytes, Life life)
     data_ = allocate(capacity_);
   }
   if (data_ == nullptr) refuse(Fault::kMemory, "cannot allocate ", bytes, " bytes");
-  if (pooled_) {
-    const std::lock_guard lock(locks().pool);
-    ++state().counters.misses;
-  }
+  if (!pooled_ && life == kPooled) return;
+  const std::lock_guard lock(locks().pool);
+  pooled_ ? ++state().counters.misses : state().counters.lasting_bytes += capacity_;
 }
 
 Buffer::~Buffer() {
-  if (!pooled_ || !keep({data_, capacity_})) deallocate({data_, capacity_});
+  if (!pooled_ || !keep(data_, capacity_)) deallocate({data_, capacity_});
+  if (life_ != kLasting) return;
+  const std::lock_guard lock(locks().pool);
+  state().counters.lasting_bytes -= capacity_;
 }
 
 Counters counters() {
@@ -162,9 +263,23 @@ void set_limit(size_t bytes) {
 }
 
 void clear() {
-  std::unique_lock lock(locks().pool);
-  state().counters.hits = state().counters.misses = 0;
+  Lock lock(locks().pool);
+  State& pool = state();
+  pool.counters.hits = pool.counters.misses = 0;
+  pool.counters.limit_needed = pool.crowded_out_bytes = 0;
+  ++pool.counters.clears;
+  for (auto& [capacity, size] : pool.by_capacity) size.crowded_out = 0;
   shrink_to(0, std::move(lock));
 }
+
+void set_sweep_period(double seconds) {
+  dismiss_sweeper();
+  const std::lock_guard lock(locks().pool);
+  state().sweep_period = std::chrono::duration<double>(seconds);
+}
+
+void before_fork() { dismiss_sweeper(); }
+
+void in_forked_child() { state().sweeper = nullptr; }
 
 }  // namespace dnnact::pool

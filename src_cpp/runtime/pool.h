@@ -13,7 +13,7 @@ constexpr size_t kSmallestPooled = size_t{32} << 10;
 // Memory aligned to 64 bytes, which goes back to the pool when this dies.
 class Buffer {
  public:
-  // A lasting buffer has its exact size, is not counted, and goes back to the system.
+  // A lasting buffer has its exact size, is counted apart, and goes back to the system.
   enum Life : uint8_t { kPooled, kLasting };
 
   explicit Buffer(size_t bytes, Life life = kPooled);
@@ -26,6 +26,7 @@ class Buffer {
 
  private:
   size_t capacity_;
+  Life life_;
   bool pooled_;
   char* data_;
 };
@@ -47,11 +48,20 @@ struct Counters {
   uint64_t misses = 0;
   size_t idle_bytes = 0;
   size_t limit = 0;
+  size_t limit_needed = 0;  // to have kept every buffer
+  size_t lasting_bytes = 0;
+  uint64_t clears = 0;
 };
 
 Counters counters();
 void set_limit(size_t bytes);
 // Frees the idle buffers and resets the counters.
 void clear();
+// A buffer goes back to the system after between one and two such periods of lying idle.
+void set_sweep_period(double seconds);
+
+// Ends the thread that sweeps, since Python warns of a fork in a process with several.
+void before_fork();
+void in_forked_child();
 
 }  // namespace dnnact::pool

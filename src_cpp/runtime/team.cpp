@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/helpers.h"
+#include "runtime/meter.h"
 #include "runtime/openmp.h"
 
 namespace dnnact {
@@ -18,6 +19,8 @@ constexpr int kBackoffCalls = 64;
 constexpr int64_t kShortCall = 64;
 // Looking at a share costs a cache miss, so only the caller looks at them all.
 constexpr int kSharesVisited = 4;
+// A wait that is longer than this, and than the caller's own work, was for the scheduler.
+constexpr double kStallSeconds = 1e-3;
 
 std::atomic<int> limit{1};
 // The call that finds no other has the helpers to itself.
@@ -91,6 +94,9 @@ void Team::share(int64_t tasks, const std::function<void(Member&)>& work) const 
 
   std::exception_ptr failure;
   std::atomic_flag failed = ATOMIC_FLAG_INIT;
+  const bool is_metered = meter::is_on;
+  const auto start = is_metered ? meter::Clock::now() : meter::Clock::time_point{};
+  double own_seconds = 0;
   const auto take_part = [&](int index) {
     Member member(shares.data(), members, index);
     try {
@@ -100,9 +106,12 @@ void Team::share(int64_t tasks, const std::function<void(Member&)>& work) const 
       if ((index == 0 || member.has_taken()) && !failed.test_and_set())
         failure = std::current_exception();
     }
+    if (index == 0 && is_metered) own_seconds = meter::seconds_since(start);
   };
   const helpers::Work shared = std::cref(take_part);
   if (!openmp::try_run(members, shared)) helpers::run(members, shared);
+  const double waited = is_metered ? meter::seconds_since(start) - own_seconds : 0;
+  if (waited > std::max(kStallSeconds, own_seconds)) meter::costs.stalled += waited;
   if (failure) std::rethrow_exception(failure);
 }
 

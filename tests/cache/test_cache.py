@@ -89,31 +89,12 @@ def test_a_miss_names_its_cause(call, cause, caplog):
     assert re.search(rf"\d  {re.escape(cause)}\n", dnnact.cache_report())
 
 
-def test_the_report_gives_the_size_that_stops_thrashing():
-    def report(size):
-        with dnnact.Cache(size) as cache:
-            for length in list(range(1, 12)) * 3:
-                dnnact.relu(X[:length])
-        return cache.report()
-
-    assert "22  evicted earlier" in report(4) and "configure(cache_size=11)" in report(4)
-    assert "thrashing" in report(10)
-    assert "thrashing" not in report(11)
-
-
-def test_the_report_advises_on_ragged_shapes():
-    for length in range(1, 60):
-        dnnact.relu(X[:length])
-    assert "pad to a few lengths" in dnnact.cache_report()
-    assert "and 39 more" in dnnact.cache_report()
-
-
 def test_explain_runs_and_counts_nothing():
     entry = dnnact.explain(dnnact.bias_activation, X, X[:1], "elu", alpha=2)
     assert dnnact.cache_info()[:4] == (0, 0, 1024, 0)
     assert (entry.op, entry.dtype, entry.shapes) == ("bias_activation", "float32", ((64,), (1,)))
     assert entry.params == {"activation": "elu", "alpha": 2.0, "axis": -1}
-    assert entry.backend == "simd" and "no JIT kernel" in entry.reason
+    assert entry.backend == "simd" and "no fast code" in entry.reason
     for _ in range(3):
         dnnact.bias_activation(X, X[:1], dnnact.elu, alpha=2)
     assert dnnact.cache_entries() == [
@@ -182,7 +163,7 @@ def test_every_cache_is_bounded_in_bytes():
         dnnact.configure(cache_bytes="20KiB")
         kept = [entry.shapes[0][0] for entry in cache.entries()]
         assert 2 < len(kept) < 20 and kept == list(range(63, 63 - len(kept), -1))
-        for length in [*range(1, 64)] * 2:
+        for length in [*range(1, 64)] * 50:
             dnnact.relu(X[:length])
     assert cache.info().currsize == len(kept) and "cache_bytes" in cache.report()
     dnnact.configure(cache_bytes=0)

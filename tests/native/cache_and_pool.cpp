@@ -56,6 +56,7 @@ void call(Cache& cache, int64_t length, char mark) {
   result.data()[0] = result.data()[bytes - 1] = mark;
   cache.record(plan, key.hash(), length % 2 == 0 ? Cache::Use::kForward : Cache::Use::kBackward,
                built, sighting);
+  if (sighting.sample_weight > 0) cache.charge(*plan, key.hash(), {1e-6}, sighting.sample_weight);
   if (static_cast<const ToyPlan&>(*plan).length() != length || result.data()[0] != mark ||
       result.data()[bytes - 1] != mark)
     ++failures;
@@ -83,6 +84,8 @@ void work(Cache& counted, Cache& cleared, int seed) {
     if (choice == 3) pool::set_limit(random() % (32 << 20));
     if (choice == 4 && counted.entries().size() > 8) ++failures;
     if (choice == 5) Cache::set_byte_limit(random() % 40000);
+    if (choice == 6 && counted.costliest(3).size() > 3) ++failures;
+    if (choice == 7) pool::set_sweep_period(1e-4);
     if (choice < 20) share_tasks(1 + random() % 200);
     const pool::Counters now = pool::counters();
     if (now.idle_bytes > now.limit) ++failures;
@@ -101,6 +104,7 @@ int main() {
     threads.emplace_back(work, std::ref(counted), std::ref(cleared), seed);
   }
   for (std::thread& thread : threads) thread.join();
+  pool::before_fork();
   const Cache::Counters counters = counted.counters();
   if (counters.hits + counters.misses != kThreads * kCalls) ++failures;
   Cache::set_byte_limit(0);

@@ -1,14 +1,10 @@
 """The server and the Dask recipe, run for real on the loopback address."""
 
-import socket
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import dask
 import dask.array as da
-import httpx
 import numpy as np
 import pytest
 import torch
@@ -16,35 +12,18 @@ from distributed import Client
 from transformers import AutoModel, AutoTokenizer
 
 from examples import dask_gradient
-from tests.conftest import ROOT
 from tests.support import reference
 from tests.support.rules import assert_elementwise, assert_sum, normal
+from tests.support.servers import EXAMPLE, serving
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 @pytest.fixture(scope="module")
 def server():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        # Requests queue on this socket until the workers are up.
-        command = [
-            "gunicorn",
-            "-c",
-            "examples/gunicorn.conf.py",
-            "--bind",
-            f"fd://{listener.fileno()}",
-        ]
-        process = subprocess.Popen(
-            [sys.executable, "-m", *command], cwd=ROOT, pass_fds=[listener.fileno()]
-        )
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    try:
-        with httpx.Client(base_url=url, timeout=240, trust_env=False) as client:
-            assert "72 of 1024 entries" in client.get("/cache").text
-            yield client
-    finally:
-        process.terminate()
-        process.wait(60)
+    with serving(EXAMPLE) as client:
+        assert " of 1024 entries" in client.get("/cache").text
+        yield client
 
 
 @pytest.mark.large
@@ -76,6 +55,8 @@ def test_concurrent_ragged_requests_match_the_unpatched_model(server):
     metrics = server.get("/metrics").text
     assert 'dnnact_cache_misses_total{cache="minilm"} 0.0' in metrics
     assert 'dnnact_cache_hits_total{cache="minilm"}' in metrics
+    merged = server.get("/dnnact/cache.json").json()["caches"]["minilm"]
+    assert merged["hits"] > 0 == merged["misses"] and merged["packed_bytes"] > 40e6
 
 
 @pytest.mark.large

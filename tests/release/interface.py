@@ -6,7 +6,7 @@ import inspect
 
 import torch
 
-MODULES = ("dnnact", "dnnact.torch", "dnnact.cuda", "dnnact.prometheus")
+MODULES = ("dnnact", "dnnact.torch", "dnnact.cuda", "dnnact.prometheus", "dnnact.asgi")
 _DUNDERS = ("__enter__", "__exit__")
 
 

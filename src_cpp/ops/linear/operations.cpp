@@ -21,7 +21,7 @@ std::unique_ptr<Plan> route(const Key& key, Fusion&& fusion) {
                                    : nullptr;
   auto plan =
       (gain != nullptr && lack == nullptr ? onednn_plan : simd_plan)(key, std::move(problem));
-  plan->reason = gain == nullptr   ? "a plain weight is read where it lies"
+  plan->reason = gain == nullptr   ? "uses the weight without copying it"
                  : lack != nullptr ? lack
                                    : gain;
   return plan;

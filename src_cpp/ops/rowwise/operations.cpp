@@ -11,7 +11,7 @@ std::unique_ptr<Plan> route(const Key& key, Kind kind) {
   if (problem.request.backend == Backend::kOneDnn) return onednn_plan(key, std::move(problem));
   auto plan = std::make_unique<RowPlan>(key, std::move(problem));
   if (plan->request.backend == Backend::kAuto)
-    plan->reason = "oneDNN is less accurate, or lacks it";
+    plan->reason = "more accurate than oneDNN on extreme rows";
   return plan;
 }
 

@@ -5,6 +5,7 @@
 #include "ops/elementwise/copy.h"
 #include "ops/matrix.h"
 #include "ops/packed_weight.h"
+#include "runtime/meter.h"
 #include "runtime/team.h"
 
 namespace dnnact::conv {
@@ -83,8 +84,10 @@ Reordered::Reordered(std::shared_ptr<const BlockLayout> layout, const View& weig
 
 std::shared_ptr<const Reordered> in_layout(const View& weight,
                                            const std::shared_ptr<const BlockLayout>& layout) {
-  if (weight.packed == nullptr)
+  if (weight.packed == nullptr) {
+    const meter::Stopwatch stopwatch(&Costs::reordering);
     return std::make_shared<Reordered>(layout, weight, pool::Buffer::kPooled);
+  }
   std::shared_ptr<const Reordered> found = held(*weight.packed->storage(), *layout);
   if (found) return found;
   onednn::compile([&] {

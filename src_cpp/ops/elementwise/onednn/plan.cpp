@@ -72,11 +72,10 @@ std::unique_ptr<Plan> onednn_plan(const Key& key, Problem&& problem) {
 const char* why_not_onednn(const Problem& problem) {
   if (problem.compute() == DType::kFloat64) return onednn::kNoFloat64;
   const Recipe recipe = find_recipe(*problem.formula, problem.reals, Pass::kForward);
-  if (recipe.family == Recipe::Family::kNone) return "oneDNN has no JIT kernel for it";
-  if (recipe.loses_tail) return "oneDNN loses its tail";
-  if (recipe.needs_checks())
-    return "oneDNN needs a check for NaN and extremes, which makes it slower";
-  return "oneDNN is no faster";
+  if (recipe.family == Recipe::Family::kNone) return "oneDNN has no fast code for it";
+  if (recipe.loses_tail) return "more accurate than oneDNN for results near zero";
+  if (recipe.needs_checks()) return "faster than oneDNN, whose results need checking";
+  return "at least as fast as oneDNN";
 }
 
 }  // namespace dnnact::elementwise

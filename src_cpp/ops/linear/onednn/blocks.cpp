@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cache/shared_code.h"
+#include "runtime/meter.h"
 #include "runtime/scratch.h"
 
 namespace dnnact::linear {
@@ -66,6 +67,7 @@ BlockReader::BlockReader(const Blocks& blocks, const View& weight, const Blocked
 const char* BlockReader::block(int64_t index) {
   if (buffer_ == nullptr) return packed_->block(index);
   if (index != held_) {
+    const meter::Stopwatch stopwatch(packed_ == nullptr ? &Costs::reordering : nullptr);
     blocks_.reorder(packed_ != nullptr
                         ? packed_->restored(index)
                         : plain_.part(blocks_.columns_of(index), {0, plain_.columns}),

@@ -1,0 +1,90 @@
+"""A cache's figures as plain values, and sums of them over processes."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from dnnact import _core
+from dnnact._cache.advice import advise
+from dnnact._cache.records import CacheEntry
+from dnnact._ops.saved import count_saved
+
+if TYPE_CHECKING:
+    from dnnact._core import Description, _Usage
+
+Figures: TypeAlias = dict[str, Any]
+
+# These only grow, until they are cleared.
+CACHE_COUNTS = (
+    *("hits", "misses", "evictions", "backward_hits", "build_seconds", "run_seconds"),
+    *("saved_seconds", "stall_seconds", "reorder_seconds", "refetch_seconds"),
+)
+POOL_COUNTS = ("pool_hits", "pool_misses")
+BY_CAUSE = ("misses_by_cause", "build_seconds_by_cause")
+USAGE = ("hits", "calls", "run_seconds", "reorder_seconds")
+# These describe a process as it is now.
+_HELD = ("maxsize", "currsize", "saved_inputs", "plan_bytes", "packed_bytes", "pool_bytes")
+_SETTINGS = ("size_needed", "cache_bytes_needed", "pool_bytes_needed", "threads", "is_default")
+_USUAL_SIZE, _USUAL_BYTES = 1024, 512 * 2**20
+
+
+def for_json(params: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no literal for an infinity."""
+    return {k: str(v) if v in (math.inf, -math.inf) else v for k, v in params.items()}
+
+
+def figures_of(plans: _core.PlanCache) -> Figures:
+    """All but the entries. A `..._needed` is 0 where the present limit will do."""
+    figures = plans.counters() | _core.pool_counters()
+    limit, size = figures.pop("byte_limit"), figures["maxsize"]
+    needed = figures["size_needed"] if size else _USUAL_SIZE
+    lacks_bytes = figures.pop("lacks_bytes")
+    return figures | {
+        "size_needed": needed if needed > size else 0,
+        "cache_bytes_needed": 2 * limit * lacks_bytes if limit else _USUAL_BYTES,
+        "saved_inputs": count_saved(plans),
+        "threads": _core.usable_threads(),
+        "is_default": plans is _core.process_cache,
+    }
+
+
+def call_of(description: "Description") -> Figures:
+    entry = CacheEntry._of(description)
+    return entry._asdict() | {"params": for_json(entry.params)}
+
+
+def entry_of(usage: "_Usage") -> Figures:
+    return call_of(usage[0]) | dict(zip(USAGE, usage[2:], strict=True))
+
+
+def add_counts(parts: Sequence[Figures]) -> Figures:
+    total = {name: sum(part[name] for part in parts) for name in (*CACHE_COUNTS, *POOL_COUNTS)}
+    for name in BY_CAUSE:
+        table: Counter[str] = Counter()
+        for part in parts:
+            table.update(part[name])
+        total[name] = dict(table.most_common())
+    return total
+
+
+def add_entries(entries: Iterable[Figures]) -> list[Figures]:
+    """One for each `key`, which is its entry in a manifest."""
+    merged: dict[str, Figures] = {}
+    for entry in entries:
+        known = merged.setdefault(json.dumps(entry["key"]), entry | dict.fromkeys(USAGE, 0))
+        known.update({name: known[name] + entry[name] for name in USAGE})
+    return list(merged.values())
+
+
+def snapshot_of(
+    counted: Sequence[Figures], present: Sequence[Figures], entries: list[Figures]
+) -> Figures:
+    """With the counts of the `counted` processes, and all else of the `present` ones."""
+    snapshot = add_counts(counted)
+    snapshot["hit_rate"] = snapshot["hits"] / max(snapshot["hits"] + snapshot["misses"], 1)
+    snapshot |= {name: sum(part[name] for part in present) for name in _HELD}
+    snapshot |= {name: max((part[name] for part in present), default=0) for name in _SETTINGS}
+    snapshot["entries"] = entries
+    return snapshot | {"advice": advise(snapshot)}

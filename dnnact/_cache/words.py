@@ -1,0 +1,45 @@
+"""Figures in words, for the report, the advice and the page."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 0.9995:
+        return f"{seconds:,.1f} s"
+    return f"{seconds * 1e3:.3g} ms" if seconds >= 0.9995e-3 else f"{seconds * 1e6:.3g} us"
+
+
+def size(count: int) -> str:
+    return f"{count / 2**20:,.1f} MiB"
+
+
+def call(op: str, params: Mapping[str, Any]) -> str:
+    shown = [
+        f"{key}={value:g}" if isinstance(value, float) else f"{key}={_tupled(value)}"
+        for key, value in params.items()
+        if value is not None
+    ]
+    return f"{op}({', '.join(shown)})" if shown else op
+
+
+def inputs(dtype: str, shapes: Any) -> str:
+    return " ".join([dtype, *(str(tuple(shape)) for shape in shapes)])
+
+
+def _tupled(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
+
+
+def printable(text: str) -> str:
+    """So that a name can neither start a line nor steer a terminal."""
+    return text if text.isprintable() else ascii(text)[1:-1]
+
+
+def verdict(snapshot: Mapping[str, Any]) -> str:
+    count = len(snapshot["advice"])
+    if count:
+        return f"{count} {'change' if count == 1 else 'changes'} would save time."
+    if snapshot["hits"] + snapshot["misses"] == 0:
+        return "No calls yet."
+    return "All is well: nothing is worth changing."

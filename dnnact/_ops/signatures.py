@@ -1,0 +1,66 @@
+"""What the operations' functions share: the words for their arguments, and for a wrong one."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from dnnact._errors import unexpected_keyword
+
+_INCOMING = "The gradient of the result, in its shape."
+_MEANINGS = {
+    "x": "A float array of NumPy, PyTorch, JAX or another DLPack library; or a list or a number.",
+    "y": "The other operand. Beside a float one, either may be a bool mask.",
+    "dy": _INCOMING,
+    "dz": _INCOMING,
+    "gate": "The activation's argument.",
+    "up": "What its result is multiplied by.",
+    "weight": "What x is multiplied by.",
+    "bias": "What is added, before any activation.",
+    "residual": "An array of the result's shape, which is added before the activation.",
+    "activation": 'The name of one, such as "gelu", or its function.',
+    "params": "The activation's own parameters.",
+    "axis": "The axis along which rows or the smaller operand lie; from the end if negative.",
+    "shape": "The result's.",
+    "negative_slope": "The slope below 0.",
+    "lower": "The least slope below 0.",
+    "upper": "The greatest slope below 0.",
+    "seed": "A 64-bit integer that decides the slopes.",
+    "approximate": '"none" or "tanh".',
+    "min": "The lower bound, or None.",
+    "max": "The upper bound, or None.",
+    **dict.fromkeys(("alpha", "beta", "exponent", "scale", "shift"), "A number in the formula."),
+    "eps": "What is added under the root.",
+    "stride": "The step between windows, for all axes or for each.",
+    "padding": 'Zeros on both sides, for all axes or for each; or "same" or "valid".',
+    "dilation": "The step between a kernel's taps, for all axes or for each.",
+    "groups": "How many separate groups the channels form.",
+    "out": "Where to write, which may be an input. For several gradients, a tuple.",
+    "backend": '"auto", "onednn", "simd" or "cuda". None is the process\'s setting.',
+    "accumulate": "Whether to add into `out`.",
+    "from_output": "Whether `x` is forward's result.",
+    "needs": "A flag for each gradient. One that is not needed is None.",
+}
+_EXAMPLE = "\n\nExample:"
+
+
+def hide_stray(function: Callable[..., Any]) -> inspect.Signature:
+    """`**_stray` is there only so that `unexpected` can suggest a keyword."""
+    signature = inspect.signature(function)
+    function.__annotations__.pop("_stray", None)
+    kept = [parameter for name, parameter in signature.parameters.items() if name != "_stray"]
+    vars(function)["__signature__"] = shown = signature.replace(parameters=kept)
+    return shown
+
+
+def unexpected(function: Callable[..., Any], stray: Iterable[str]) -> TypeError:
+    return unexpected_keyword(function.__name__, stray, inspect.signature(function).parameters)
+
+
+def complete(namespace: Mapping[str, Any]) -> None:
+    """Gives each public function of a module its signature, and its docstring's Args."""
+    for name, function in namespace.items():
+        if inspect.isfunction(function) and not name.startswith("_"):
+            arguments = hide_stray(function).parameters
+            lines = "".join(f"\n    {argument}: {_MEANINGS[argument]}" for argument in arguments)
+            text = inspect.getdoc(function) or ""
+            function.__doc__ = text.replace(_EXAMPLE, f"\n\nArgs:{lines}{_EXAMPLE}")

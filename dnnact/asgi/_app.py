@@ -1,0 +1,143 @@
+"""The routes. None of them changes anything."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import jinja2
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from dnnact._cache import words
+from dnnact._cache.cache import Cache, named_caches
+from dnnact._cache.manifest import format_manifest
+from dnnact._cache.report import costliest, format_server_report
+from dnnact._errors import describe
+from dnnact.asgi import _merging
+from dnnact.asgi._directory import Records
+from dnnact.asgi._journal import STEP_SECONDS
+from dnnact.asgi._publisher import Publisher
+from dnnact.prometheus import _metrics
+
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
+    "X-Content-Type-Options": "nosniff",
+}
+_PAGE = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(
+    Path(__file__).with_name("page.html").read_text("utf-8"),
+    {"words": words, "costliest": costliest, "step_seconds": STEP_SECONDS},
+)
+
+
+class _Scrape(Collector):
+    def __init__(self, records: Records) -> None:
+        self._records = records
+
+    def collect(self) -> Iterator[Metric]:
+        records = self._records
+        names = _merging.names([*records.living, *records.ended])
+        caches = {name: _merging.snapshot(records, name, ever=True) for name in names}
+        if caches:
+            # Every cache repeats the figures of its process.
+            yield from _metrics(caches, max(caches.values(), key=lambda s: s["pool_misses"]))
+        yield GaugeMetricFamily("dnnact_workers", "Live workers", len(_merging.workers(records)))
+
+
+def _answer(body: str | bytes, kind: str, status: int = 200) -> Response:
+    return Response(body, status, _HEADERS, kind)
+
+
+def _page(records: Records, _: Request) -> Response:
+    caches = _merging.document(records)["caches"]
+    histories = {name: _merging.history(records, name) for name in caches}
+    page = _PAGE.render(caches=caches, histories=histories, workers=_merging.workers(records))
+    return _answer(page, "text/html")
+
+
+def _json(records: Records, _: Request) -> Response:
+    return _answer(json.dumps(_merging.document(records)), "application/json")
+
+
+def _report(records: Records, _: Request) -> Response:
+    return _answer(format_server_report(_merging.document(records)) + "\n", "text/plain")
+
+
+def _scrape(records: Records, _: Request) -> Response:
+    registry = CollectorRegistry()
+    registry.register(_Scrape(records))
+    return _answer(generate_latest(registry), "text/plain; version=0.0.4")
+
+
+def _manifest(records: Records, request: Request) -> Response:
+    names = _merging.names(records.living)
+    name = request.query_params.get("cache", names[0] if len(names) == 1 else "default")
+    if name not in names:
+        return _answer(
+            f"No cache is named {describe(name)}; ?cache= takes {names}\n", "text/plain", 404
+        )
+    try:
+        manifest = format_manifest([entry["key"] for entry in _merging.entries(records, name)])
+    except ValueError as error:
+        return _answer(f"{error}\n", "text/plain", 507)
+    answer = _answer(manifest, "application/json")
+    answer.headers["Content-Disposition"] = 'attachment; filename="dnnact.manifest.json"'
+    return answer
+
+
+_VIEWS = {
+    "/": _page,
+    "/cache.json": _json,
+    "/report": _report,
+    "/metrics": _scrape,
+    "/manifest": _manifest,
+}
+
+
+def _route(path: str, publisher: Publisher) -> Route:
+    # Starlette runs a plain function on a thread, so the server's other requests go on.
+    def endpoint(request: Request) -> Response:
+        try:
+            records = publisher.records()
+        except OSError as error:
+            return _answer(
+                f"The shared directory cannot be used: {error.strerror}\n", "text/plain", 503
+            )
+        return _VIEWS[path](records, request)
+
+    return Route(path, endpoint)
+
+
+class Diagnostics:
+    """A read-only ASGI app: a page, `/cache.json`, `/report`, `/metrics` and `/manifest`.
+
+    Args:
+        caches: Names for caches. Without it, the process's cache is "default".
+        directory: Processes that share this folder answer for each other. It is made if need be.
+
+    Example:
+        >>> app.mount("/dnnact", Diagnostics(directory="/run/encoder"))  # doctest: +SKIP
+    """
+
+    def __init__(
+        self,
+        caches: Mapping[str, Cache] | None = None,
+        *,
+        directory: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if directory is not None and not (isinstance(directory, str | os.PathLike) and directory):
+            error = ValueError if isinstance(directory, str) else TypeError
+            raise error(f"Diagnostics: directory must be a path, got {describe(directory)}")
+        path = None if directory is None else Path(directory).expanduser()
+        publisher = Publisher(named_caches("Diagnostics", caches), path)
+        self._app = Starlette(routes=[_route(route, publisher) for route in _VIEWS])
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)

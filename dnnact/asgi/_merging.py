@@ -1,0 +1,52 @@
+"""Adds up the records of all processes."""
+
+from itertools import zip_longest
+
+from dnnact._cache.snapshots import Figures, add_entries, snapshot_of
+from dnnact.asgi._directory import Records
+from dnnact.asgi._journal import PLOTTED, STEPS, current_step, entries_in
+
+
+def workers(records: Records) -> list[Figures]:
+    return [record for record in records.living if record["is_worker"]]
+
+
+def journals(records: list[Figures], name: str) -> list[Figures]:
+    return [record["caches"][name] for record in records if name in record["caches"]]
+
+
+def names(records: list[Figures]) -> list[str]:
+    return list(dict.fromkeys(name for record in records for name in record["caches"]))
+
+
+def entries(records: Records, name: str) -> list[Figures]:
+    """Each process's most recent first."""
+    ranks = zip_longest(*map(entries_in, journals(records.living, name)))
+    return add_entries(entry for rank in ranks for entry in rank if entry is not None)
+
+
+def snapshot(records: Records, name: str, *, ever: bool = False) -> Figures:
+    """With `ever`, it counts the processes that have ended too, and lists no entries."""
+    counted = journals([*records.living, *records.ended] if ever else records.living, name)
+    present = journals(workers(records) or records.living, name)
+    listed = [] if ever else entries(records, name)
+    for entry in listed:
+        del entry["key"]
+    return snapshot_of([j["figures"] for j in counted], [j["figures"] for j in present], listed)
+
+
+def document(records: Records) -> Figures:
+    caches = {name: snapshot(records, name) for name in names(records.living)}
+    return {"workers": len(workers(records)), "caches": caches}
+
+
+def history(records: Records, name: str) -> list[Figures]:
+    """The sums of each step, oldest first."""
+    last, tables = current_step(), [j["history"] for j in journals(records.living, name)]
+    rows = [
+        [table[str(step)] for table in tables if str(step) in table]
+        for step in range(last - STEPS + 1, last + 1)
+    ]
+    return [
+        {field: sum(part[i] for part in row) for i, field in enumerate(PLOTTED)} for row in rows
+    ]

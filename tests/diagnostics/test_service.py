@@ -1,0 +1,136 @@
+"""The routes, the shared directory and `dnnact report`, within one process."""
+
+import gc
+import json
+import os
+import shutil
+import socket
+import threading
+
+import numpy as np
+import pytest
+from fastapi import FastAPI
+from prometheus_client.parser import text_string_to_metric_families
+from starlette.testclient import TestClient
+
+import dnnact
+from dnnact._cli.commands import main
+from dnnact.asgi import Diagnostics
+from tests.support.servers import eventually
+
+ROUTES = ("/", "/cache.json", "/report", "/metrics", "/manifest")
+
+
+def used_cache(calls):
+    with dnnact.Cache() as cache:
+        for _ in range(calls):
+            dnnact.relu(np.ones(4))
+    return cache
+
+
+def samples(client):
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    return {(s.name, s.labels.get("cache")): s.value for f in families for s in f.samples}
+
+
+def test_mounted_it_reads_the_process_cache_and_changes_nothing(tmp_path):
+    app = FastAPI()
+    app.mount("/inner/dnnact", Diagnostics())
+    client = TestClient(app, "http://testserver/inner/dnnact")
+    dnnact.linear([1.0], dnnact.pack([[2.0]]))
+    before = dnnact.cache_snapshot()
+    assert [client.get(route).status_code for route in ROUTES] == [200] * 5
+    assert [client.post(route).status_code for route in ROUTES] == [405] * 5
+    assert client.get("/manifest?cache=other").status_code == 404
+    after, document = dnnact.cache_snapshot(), client.get("/cache.json").json()
+    assert after["entries"] == before["entries"] and after["misses"] == 1
+    assert document["workers"] == 1 and document["caches"]["default"].keys() == after.keys()
+    dnnact.save_manifest(tmp_path / "own.json")
+    assert client.get("/manifest").content == (tmp_path / "own.json").read_bytes()
+
+
+def test_names_stay_text():
+    caches = {'<b>"} 1\n\x1b[2J': used_cache(2), "modèle\ud800": used_cache(1)}
+    with TestClient(Diagnostics(caches)) as client:
+        assert "<b>" not in client.get("/").text and "\x1b" not in client.get("/report").text
+        found = samples(client)
+    assert found["dnnact_cache_hits_total", next(iter(caches))] == 1
+    assert found["dnnact_cache_hits_total", "modèle\\ud800"] == 0
+
+
+def test_strange_files_are_passed_over_and_a_lost_directory_comes_back(tmp_path):
+    shared = tmp_path / "made" / "here"
+    client = TestClient(Diagnostics({"a": used_cache(3)}, directory=shared))
+    whole = next(shared.glob("*.json")).read_bytes()
+    for i, data in enumerate(
+        [b"", b"{}", b"\xff", whole[:-9], whole.replace(b'"hits": 2', b'"hits": 7')]
+    ):
+        (shared / f"dnnact-worker-{i}.json").write_bytes(data)
+    (shared / "dnnact-retired.json").write_text("[]")
+    (shared / "dnnact-worker-folder.json").mkdir()
+    os.mkfifo(shared / "dnnact-worker-pipe.json")
+    for _ in range(2):
+        assert samples(client)["dnnact_cache_hits_total", "a"] == 2
+        assert client.get("/cache.json").json()["workers"] == 1
+        shutil.rmtree(shared, ignore_errors=True)
+
+
+def test_the_ended_keep_their_counts_but_neither_files_nor_threads(tmp_path):
+    client = TestClient(Diagnostics({"a": used_cache(0)}, directory=tmp_path))
+    for _ in range(5):
+        Diagnostics({"a": used_cache(3)}, directory=tmp_path)
+        eventually(lambda: (gc.collect(), samples(client)["dnnact_workers", None])[1] == 1)
+    assert samples(client)["dnnact_cache_hits_total", "a"] == 10
+    assert client.get("/cache.json").json()["caches"]["a"]["hits"] == 0
+    assert len(list(tmp_path.glob("*.json"))) == 3
+    eventually(lambda: [t.name for t in threading.enumerate()].count("dnnact-diagnostics") == 1)
+
+
+def test_refusals(tmp_path):
+    (tmp_path / "file").touch()
+    for keywords, error in [
+        ({"caches": [dnnact.Cache()]}, TypeError),
+        ({"directory": 3}, TypeError),
+        ({"directory": ""}, ValueError),
+        ({"directory": tmp_path / "file"}, FileExistsError),
+    ]:
+        with pytest.raises(error):
+            Diagnostics(**keywords)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_report_of_a_saved_file(encoding, tmp_path, capsys):
+    cache, path = used_cache(3), tmp_path / "cache.json"
+    client = TestClient(Diagnostics({"modèle": cache}))
+    for value, text in [
+        (client.get("/cache.json").json(), client.get("/report").text),
+        (cache.snapshot(), cache.report() + "\n"),
+    ]:
+        path.write_text(json.dumps(value, indent=1, ensure_ascii=False), encoding, newline="\r\n")
+        assert main(["report", str(path)]) == 0 and capsys.readouterr().out == text
+
+
+def test_what_is_not_ours_gets_one_line(tmp_path, capsys, monkeypatch):
+    def complaint(source):
+        assert main(["report", str(source)]) == 2
+        (line,) = capsys.readouterr().err.splitlines()
+        return line
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for text in (
+        "",
+        "<html>",
+        "[]",
+        "3",
+        '{"caches": 1}',
+        '{"workers": 1, "caches": {"a": {}}}',
+        "[" * 10**5,
+    ):
+        (tmp_path / "f").write_text(text)
+        assert "does not hold dnnact's" in complaint(tmp_path / "f")
+    assert "No such file" in complaint(tmp_path / "a\nb") and "directory" in complaint(tmp_path)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        assert "refused" in complaint(f"http://{address}") and "http://" in complaint(address)
+        assert "secret" not in complaint(f"http://me:secret@{address}")
