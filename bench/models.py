@@ -15,6 +15,7 @@ import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import torch
 import transformers
@@ -44,12 +45,6 @@ _GENERATORS = {
     "SmolLM2 in bfloat16": (_SMOL, torch.bfloat16),
 }
 _PROMPT = _NEW_TOKENS = 16
-_PARTS = {
-    "products": "dnnact::(linear|conv)",
-    "rest of dnnact": "dnnact::",
-    "attention": ".*attention",
-    "rest of PyTorch": "aten::",
-}
 
 
 class _FirstOutput(torch.nn.Module):
@@ -96,18 +91,25 @@ def _engines(model, x) -> dict:
 
 
 def _shares(call) -> dict[str, float]:
-    """What the profiler gives to no operation is Python's."""
-    with torch.autograd.profiler.profile(use_kineto=False) as profile:
-        for _ in range(3):
-            call()
-    found = Counter(dict.fromkeys(_PARTS, 0.0))
-    for event in profile.function_events:
-        part = next((p for p, names in _PARTS.items() if re.match(names, event.name)), None)
-        if part and event.cpu_parent is None:
-            found[part] += event.cpu_time_total / 3e6
-    total = max(_turn(call), found.total())
-    found["Python"] = total - found.total()
-    return {part: round(seconds / total, 3) for part, seconds in found.items()}
+    """From dnnact's own timing, since PyTorch's profiler would double a short row's time."""
+    attend, attention = torch.nn.functional.scaled_dot_product_attention, []
+
+    def timed(*args, **kwargs):
+        start = time.perf_counter()
+        result = attend(*args, **kwargs)
+        attention.append(time.perf_counter() - start)
+        return result
+
+    with mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", timed):
+        with dnnact.Cache() as cache:
+            total = _seconds(call)
+            while total < 1.5:
+                total += _seconds(call)
+    found = Counter({"products": 0, "rest of dnnact": 0, "attention": sum(attention)})
+    for entry in cache.snapshot()["entries"]:
+        found["products" if entry["op"] in ("linear", "conv") else "rest of dnnact"] += entry["run_seconds"]
+    found["rest of PyTorch, and Python"] = max(total - found.total(), 0)
+    return {part: round(seconds / found.total(), 3) for part, seconds in found.items()}
 
 
 def _inference(model, x, options) -> dict:

@@ -57,6 +57,7 @@ Matrix matrix_or_copy(const View& view, std::unique_ptr<Temporary>& temporary) {
 }
 
 const View& dense_array(const View& view, DType dtype, std::unique_ptr<Temporary>& temporary) {
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): callers pass views that live on
   if (is_dense(view, dtype)) return view;
   temporary = std::make_unique<Temporary>(dtype, view.shape);
   elementwise::copy(view, temporary->view());

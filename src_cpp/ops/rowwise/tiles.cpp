@@ -34,7 +34,7 @@ Tiles::Tiles(const std::array<const View*, kSlotCount>& arrays, const Dims& orde
       view.strides[i] = arrays[slot]->strides[static_cast<int>(order[i])];
     }
   }
-  const View& x = views_[kIn].value();
+  const View& x = *views_[kIn];  // NOLINT(bugprone-unchecked-optional-access): every pass has it
   const int64_t length = x.shape.back();
   run_axis_ = merge();
   if (run_axis_ > 0 && x.shape[run_axis_] * length < kFewestItems) {
