@@ -107,7 +107,9 @@ def _shares(call) -> dict[str, float]:
                 total += _seconds(call)
     found = Counter({"products": 0, "rest of dnnact": 0, "attention": sum(attention)})
     for entry in cache.snapshot()["entries"]:
-        found["products" if entry["op"] in ("linear", "conv") else "rest of dnnact"] += entry["run_seconds"]
+        found["products" if entry["op"] in ("linear", "conv") else "rest of dnnact"] += entry[
+            "run_seconds"
+        ]
     found["rest of PyTorch, and Python"] = max(total - found.total(), 0)
     return {part: round(seconds / found.total(), 3) for part, seconds in found.items()}
 

@@ -17,7 +17,7 @@ constexpr int kEntriesCompared = 1024;
 constexpr size_t kBytesPerEntry = 2048;
 // An entry's first hits are all timed, and then one in a prime number, which no model's layers or
 // passes are likely to keep step with.
-constexpr uint64_t kHitsAllTimed = 32;
+constexpr uint64_t kHitsAllTimed = 124;
 constexpr int kHitsPerSample = 13;
 constexpr size_t kBucketsPerLock = 256;
 
