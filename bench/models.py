@@ -100,11 +100,11 @@ def _shares(call) -> dict[str, float]:
         attention.append(time.perf_counter() - start)
         return result
 
-    with mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", timed):
-        with dnnact.Cache() as cache:
-            total = _seconds(call)
-            while total < 1.5:
-                total += _seconds(call)
+    timing = mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", timed)
+    with timing, dnnact.Cache() as cache:
+        total = _seconds(call)
+        while total < 1.5:
+            total += _seconds(call)
     found = Counter({"products": 0, "rest of dnnact": 0, "attention": sum(attention)})
     for entry in cache.snapshot()["entries"]:
         found["products" if entry["op"] in ("linear", "conv") else "rest of dnnact"] += entry[
