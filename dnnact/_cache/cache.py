@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from dnnact import _core
+from dnnact._cache.inheritance import track
 from dnnact._cache.records import CacheEntry, CacheInfo
 from dnnact._cache.report import format_report
 from dnnact._cache.snapshots import Figures, entry_of, figures_of, snapshot_of
@@ -17,7 +18,7 @@ class Cache:
     """A separate cache of plans, which `with cache:` selects for the current thread or task."""
 
     def __init__(self, maxsize: int = DEFAULT_CACHE_SIZE) -> None:
-        self._plans = _core.PlanCache(checked_count(maxsize, "Cache: maxsize"))
+        self._plans = track(_core.PlanCache(checked_count(maxsize, "Cache: maxsize")))
 
     @classmethod
     def _around(cls, plans: _core.PlanCache) -> "Cache":

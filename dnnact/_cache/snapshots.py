@@ -60,7 +60,12 @@ def entry_of(usage: "_Usage") -> Figures:
 
 
 def add_counts(parts: Sequence[Figures]) -> Figures:
-    total = {name: sum(part[name] for part in parts) for name in (*CACHE_COUNTS, *POOL_COUNTS)}
+    total: Figures = {}
+    for name in (*CACHE_COUNTS, *POOL_COUNTS):
+        values = [part[name] for part in parts]
+        # In whole nanoseconds, or another order of the parts could make a counter fall.
+        is_time = name.endswith("seconds")
+        total[name] = sum(round(v * 1e9) for v in values) / 1e9 if is_time else sum(values)
     for name in BY_CAUSE:
         table: Counter[str] = Counter()
         for part in parts:

@@ -12,8 +12,16 @@ from dnnact._types import Array
 TWO_INPUT = {name for name, traits in TRAITS.items() if traits["optional"] == (False, False)}
 
 
+def _as_array(value: Array) -> Array:
+    is_read = isinstance(value, list | tuple) or hasattr(type(value), "__array__")
+    try:
+        return as_numpy(value) if is_read and not library_of(value) else value
+    except (TypeError, ValueError):  # the call itself says why
+        return value
+
+
 def is_mask(value: Array) -> bool:
-    dtype = getattr(value, "dtype", None)
+    dtype = getattr(_as_array(value), "dtype", None)
     if isinstance(dtype, np.dtype):
         return dtype.kind == "b"
     return dtype is not None and str(dtype) == "torch.bool"
@@ -24,9 +32,7 @@ def as_floats(name: str, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
     if name not in TWO_INPUT or is_mask(inputs[0]) == is_mask(inputs[1]):
         return inputs
     order = 1 if is_mask(inputs[0]) else -1
-    mask, other = (
-        x if type(x) in (int, float) or library_of(x) else as_numpy(x) for x in inputs[::order]
-    )
+    mask, other = map(_as_array, inputs[::order])
     if type(other) is float:
         return (mask * 1.0, other)[::order]
     is_float = "float" in str(getattr(other, "dtype", ""))

@@ -23,7 +23,7 @@ from dnnact._errors import describe
 from dnnact.asgi import _merging
 from dnnact.asgi._directory import Records
 from dnnact.asgi._journal import STEP_SECONDS
-from dnnact.asgi._publisher import Publisher
+from dnnact.asgi._publisher import Publisher, publisher_for
 from dnnact.prometheus import _metrics
 
 _HEADERS = {
@@ -48,7 +48,7 @@ class _Scrape(Collector):
         if caches:
             # Every cache repeats the figures of its process.
             yield from _metrics(caches, max(caches.values(), key=lambda s: s["pool_misses"]))
-        yield GaugeMetricFamily("dnnact_workers", "Live workers", len(_merging.workers(records)))
+        yield GaugeMetricFamily("dnnact_workers", "Live workers", _merging.count_workers(records))
 
 
 def _answer(body: str | bytes, kind: str, status: int = 200) -> Response:
@@ -136,7 +136,7 @@ class Diagnostics:
             error = ValueError if isinstance(directory, str) else TypeError
             raise error(f"Diagnostics: directory must be a path, got {describe(directory)}")
         path = None if directory is None else Path(directory).expanduser()
-        publisher = Publisher(named_caches("Diagnostics", caches), path)
+        publisher = publisher_for(named_caches("Diagnostics", caches), path)
         self._app = Starlette(routes=[_route(route, publisher) for route in _VIEWS])
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -61,8 +61,8 @@ def _counts_of(records: list[Figures]) -> Figures:
     return {
         "caches": {
             name: {
-                "figures": add_counts(
-                    [r["caches"][name]["figures"] for r in records if name in r["caches"]]
+                "totals": add_counts(
+                    [r["caches"][name]["totals"] for r in records if name in r["caches"]]
                 )
             }
             for name in names

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Any
 
 from dnnact._cache.cache import Cache
+from dnnact._cache.inheritance import inherited
 from dnnact._cache.manifest import key_of
 from dnnact._cache.snapshots import (
     BY_CAUSE,
@@ -13,6 +14,7 @@ from dnnact._cache.snapshots import (
     POOL_COUNTS,
     USAGE,
     Figures,
+    add_counts,
     call_of,
     figures_of,
 )
@@ -27,12 +29,12 @@ def current_step() -> int:
     return int(time.time() / STEP_SECONDS)
 
 
-def _since(now: Figures, then: Figures | None) -> Figures:
+def _since(now: Figures, then: Figures) -> Figures:
     """Counters that have been cleared since then start from nothing."""
     figures = dict(now)
-    if then is not None and now["pool_clears"] == then["pool_clears"]:
+    if now["pool_clears"] == then.get("pool_clears"):
         figures |= {name: now[name] - then[name] for name in POOL_COUNTS}
-    if then is not None and now["clears"] == then["clears"]:
+    if now["clears"] == then.get("clears"):
         figures |= {name: now[name] - then[name] for name in CACHE_COUNTS}
         figures |= {name: Counter(now[name]) - Counter(then[name]) for name in BY_CAUSE}
     return figures
@@ -41,30 +43,24 @@ def _since(now: Figures, then: Figures | None) -> Figures:
 class Journal:
     def __init__(self, cache: Cache) -> None:
         self.plans = cache._plans
+        self._inherited, self._inherited_usage = inherited(self.plans)
         self._last = figures_of(self.plans)
+        # Unlike the cache's own counts, these outlast `clear`.
+        self._totals = add_counts([_since(self._last, self._inherited)])
         self._history: dict[int, list[float]] = {}
         # By serial number: what never changes of an entry, its usage, and the text of both.
         self._entries: dict[int, tuple[str, Any, str]] = {}
-        self._inherited: Figures | None = None
-        self._inherited_usage: dict[int, Any] = {}
-
-    def start_afresh(self) -> None:
-        """In a forked child, whose parent speaks for all that happened before."""
-        self._inherited = self._last = figures_of(self.plans)
-        self._inherited_usage = {usage[1]: usage[2:] for usage in self.plans.entries(2**63)}
-        self._history = {}
-        self._entries = {serial: (e[0], None, "") for serial, e in self._entries.items()}
 
     def calls(self) -> tuple[int, ...]:
         counters = self.plans.counters()
         return counters["clears"], counters["hits"], counters["misses"]
 
-    def _record_history(self, figures: Figures) -> None:
+    def _record_change(self, figures: Figures) -> None:
         step, change = current_step(), _since(figures, self._last)
         sums = self._history.get(step, [0] * len(PLOTTED))
         self._history[step] = [old + change[name] for old, name in zip(sums, PLOTTED, strict=True)]
         self._history = {s: sums for s, sums in self._history.items() if s > step - STEPS}
-        self._last = figures
+        self._totals, self._last = add_counts([self._totals, change]), figures
 
     def _entry_texts(self) -> list[str]:
         known, self._entries = self._entries, {}
@@ -74,8 +70,8 @@ class Journal:
             if entry is None or entry[1] != usage:
                 call = entry[0] if entry else json.dumps(call_of(row[0]) | {"key": key_of(row[0])})
                 own = usage
-                if inherited := self._inherited_usage.get(serial):
-                    own = tuple(now - then for now, then in zip(usage, inherited, strict=True))
+                if before := self._inherited_usage.get(serial):
+                    own = tuple(now - then for now, then in zip(usage, before, strict=True))
                 hits, calls, running, reordering = own
                 text = f"[{call},{hits},{calls},{int(running * 1e9)}e-9,{int(reordering * 1e9)}e-9]"
                 entry = call, usage, text
@@ -84,8 +80,9 @@ class Journal:
 
     def text(self) -> str:
         figures = figures_of(self.plans)
-        self._record_history(figures)
-        head = json.dumps({"figures": _since(figures, self._inherited), "history": self._history})
+        self._record_change(figures)
+        own = _since(figures, self._inherited)
+        head = json.dumps({"figures": own, "totals": self._totals, "history": self._history})
         return f'{head[:-1]}, "entries": [{",".join(self._entry_texts())}]}}'
 
 

@@ -7,8 +7,22 @@ from dnnact.asgi._directory import Records
 from dnnact.asgi._journal import PLOTTED, STEPS, current_step, entries_in
 
 
+def _has_calls(record: Figures) -> bool:
+    return any(j["totals"]["hits"] + j["totals"]["misses"] for j in record["caches"].values())
+
+
 def workers(records: Records) -> list[Figures]:
-    return [record for record in records.living if record["is_worker"]]
+    """Without a supervisor, whether it forked them or spawned them."""
+    parents = {record["parent"] for record in records.living}
+    return [
+        record
+        for record in records.living
+        if record["is_worker"] and (record["pid"] not in parents or _has_calls(record))
+    ]
+
+
+def count_workers(records: Records) -> int:
+    return len({record["process"] for record in workers(records)})
 
 
 def journals(records: list[Figures], name: str) -> list[Figures]:
@@ -26,18 +40,22 @@ def entries(records: Records, name: str) -> list[Figures]:
 
 
 def snapshot(records: Records, name: str, *, ever: bool = False) -> Figures:
-    """With `ever`, it counts the processes that have ended too, and lists no entries."""
+    """With `ever`, it also counts what has ended or been cleared, and lists no entries."""
     counted = journals([*records.living, *records.ended] if ever else records.living, name)
     present = journals(workers(records) or records.living, name)
     listed = [] if ever else entries(records, name)
     for entry in listed:
         del entry["key"]
-    return snapshot_of([j["figures"] for j in counted], [j["figures"] for j in present], listed)
+    return snapshot_of(
+        [j["totals" if ever else "figures"] for j in counted],
+        [j["figures"] for j in present],
+        listed,
+    )
 
 
 def document(records: Records) -> Figures:
     caches = {name: snapshot(records, name) for name in names(records.living)}
-    return {"workers": len(workers(records)), "caches": caches}
+    return {"workers": count_workers(records), "caches": caches}
 
 
 def history(records: Records, name: str) -> list[Figures]:

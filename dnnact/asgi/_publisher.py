@@ -4,6 +4,7 @@ import atexit
 import json
 import logging
 import os
+import socket
 import threading
 import time
 import weakref
@@ -11,18 +12,18 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from dnnact._cache.cache import Cache, encodable
-from dnnact._forks import fork_lock
 from dnnact.asgi._directory import Directory, Records
 from dnnact.asgi._journal import Journal
 
 _PERIOD_SECONDS = 1.0
+_lock = threading.RLock()
 _logger = logging.getLogger("dnnact")
 _publishers: "weakref.WeakSet[Publisher]" = weakref.WeakSet()
 
 
 class Publisher:
     def __init__(self, caches: Mapping[str, Cache], directory: Path | None) -> None:
-        self._caches = caches
+        self._caches, self._path = caches, directory
         self._directory = None if directory is None else Directory(directory)
         self._journals: dict[str, Journal] = {}
         self._calls_at_fork: object = None
@@ -30,9 +31,13 @@ class Publisher:
         if self._directory is not None:
             weakref.finalize(self, self._directory.leave).atexit = False
         self.publish()
-        with fork_lock:
+        with _lock:
             _publishers.add(self)
         self._start()
+
+    def speaks_for(self, caches: Mapping[str, Cache], directory: Path) -> bool:
+        own, given = ({n: c._plans for n, c in m.items()} for m in (self._caches, caches))
+        return directory == self._path and own == given != {}
 
     def _start(self) -> None:
         threading.Thread(
@@ -56,8 +61,13 @@ class Publisher:
         return [journal.calls() for journal in self._current_journals().values()]
 
     def publish(self) -> bytes:
-        with fork_lock:
-            head = {"pid": os.getpid(), "is_worker": self._calls() != self._calls_at_fork}
+        with _lock:
+            head = {
+                "pid": os.getpid(),
+                "parent": os.getppid(),
+                "process": f"{socket.gethostname()} {os.getpid()}",
+                "is_worker": self._calls() != self._calls_at_fork,
+            }
             caches = ",".join(f"{json.dumps(n)}:{j.text()}" for n, j in self._journals.items())
             body = f'{json.dumps(head)[:-1]}, "caches": {{{caches}}}}}'.encode()
             if self._directory is not None:
@@ -68,9 +78,9 @@ class Publisher:
         try:
             self.publish()
             self._has_failed = False
-        except OSError as error:
+        except Exception as error:
             if not self._has_failed:
-                _logger.warning("Diagnostics cannot publish: %s", error)
+                _logger.warning("Diagnostics cannot publish: %s", repr(error))
             self._has_failed = True
 
     def records(self) -> Records:
@@ -85,11 +95,20 @@ class Publisher:
 
     def in_forked_child(self) -> None:
         self._calls_at_fork = None
-        for journal in self._journals.values():
-            journal.start_afresh()
+        self._journals = {}
         if self._directory is not None:
             self._directory.leave()
         self._start()
+
+
+def publisher_for(caches: Mapping[str, Cache], directory: Path | None) -> Publisher:
+    """A script that serves itself is imported twice, and must not count twice."""
+    if directory is None:
+        return Publisher(caches, None)
+    with _lock:
+        path = directory.resolve()
+        known = (publisher for publisher in _publishers if publisher.speaks_for(caches, path))
+        return next(known, None) or Publisher(caches, path)
 
 
 def _keep_publishing(reference: "weakref.ref[Publisher]") -> None:
@@ -99,13 +118,25 @@ def _keep_publishing(reference: "weakref.ref[Publisher]") -> None:
         time.sleep(_PERIOD_SECONDS)
 
 
-def _each(method: str) -> None:
-    with fork_lock:
+def _before_fork() -> None:
+    _lock.acquire()
+    for publisher in list(_publishers):
+        publisher.before_fork()
+
+
+def _in_forked_child() -> None:
+    _lock.release()
+    for publisher in list(_publishers):
+        publisher.in_forked_child()
+
+
+def _at_exit() -> None:
+    with _lock:
         for publisher in list(_publishers):
-            getattr(publisher, method)()
+            publisher.publish_or_log()
 
 
 os.register_at_fork(
-    before=lambda: _each("before_fork"), after_in_child=lambda: _each("in_forked_child")
+    before=_before_fork, after_in_parent=_lock.release, after_in_child=_in_forked_child
 )
-atexit.register(_each, "publish_or_log")
+atexit.register(_at_exit)

@@ -16,6 +16,7 @@ from starlette.testclient import TestClient
 import dnnact
 from dnnact._cli.commands import main
 from dnnact.asgi import Diagnostics
+from tests.conftest import run_python
 from tests.support.servers import eventually
 
 ROUTES = ("/", "/cache.json", "/report", "/metrics", "/manifest")
@@ -75,15 +76,43 @@ def test_strange_files_are_passed_over_and_a_lost_directory_comes_back(tmp_path)
         shutil.rmtree(shared, ignore_errors=True)
 
 
-def test_the_ended_keep_their_counts_but_neither_files_nor_threads(tmp_path):
-    client = TestClient(Diagnostics({"a": used_cache(0)}, directory=tmp_path))
-    for _ in range(5):
-        Diagnostics({"a": used_cache(3)}, directory=tmp_path)
-        eventually(lambda: (gc.collect(), samples(client)["dnnact_workers", None])[1] == 1)
-    assert samples(client)["dnnact_cache_hits_total", "a"] == 10
-    assert client.get("/cache.json").json()["caches"]["a"]["hits"] == 0
-    assert len(list(tmp_path.glob("*.json"))) == 3
-    eventually(lambda: [t.name for t in threading.enumerate()].count("dnnact-diagnostics") == 1)
+@pytest.mark.resources
+def test_the_ended_keep_their_counts_but_no_files(tmp_path):
+    """The children mount it after the fork, twice, and clear their counts."""
+    run_python(
+        f"""
+        import os, pathlib, numpy as np, dnnact
+        from dnnact.asgi import Diagnostics
+        from tests.diagnostics.test_service import TestClient, samples
+        work = lambda: [dnnact.relu(np.ones(10**4)).size for _ in range(3)]
+        work()
+        for _ in range(5):
+            if os.fork() == 0:
+                apps = [Diagnostics(directory="{tmp_path}") for _ in range(2)]
+                work()
+                samples(TestClient(apps[0]))
+                dnnact.cache_clear()
+                os._exit(samples(TestClient(apps[1]))["dnnact_workers", None] != 1)
+            assert os.wait()[1] == 0
+        found = samples(TestClient(Diagnostics(directory="{tmp_path}")))
+        assert found["dnnact_cache_hits_total", "default"] == 2 + 5 * 3, found
+        assert found["dnnact_pool_hits_total", None] == 2 + 5 * 3, found
+        assert len([*pathlib.Path("{tmp_path}").glob("*.json")]) == 2
+        """
+    )
+
+
+def test_its_thread_outlasts_a_bad_mapping_and_ends_with_the_app(caplog):
+    caches, before = {}, set(threading.enumerate())
+    app = Diagnostics(caches)
+    (thread,) = set(threading.enumerate()) - before
+    caches["loading"] = None
+    eventually(lambda: "cannot publish" in caplog.text)
+    caches["loading"] = used_cache(2)
+    assert thread.is_alive() and "1 hits" in TestClient(app).get("/report").text
+    del app
+    caplog.clear()
+    eventually(lambda: (gc.collect(), not thread.is_alive())[1])
 
 
 def test_refusals(tmp_path):

@@ -123,6 +123,7 @@ def test_objects_with_an_array_method():
     for table, values in ((pd.DataFrame(X), X), (pd.Series(X[0]), X[0])):
         got = dnnact.relu(table)
         assert type(got) is np.ndarray and np.array_equal(got, np.maximum(values, 0))
+    assert np.array_equal(dnnact.mul(pd.DataFrame(X), pd.DataFrame(X) > 0), np.maximum(X, 0))
     for call, words in [
         (lambda: dnnact.relu(da.from_array(X)), "x.map_blocks"),
         (lambda: dnnact.relu(Masked()), "mask"),

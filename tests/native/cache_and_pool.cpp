@@ -32,7 +32,7 @@ struct ToyPlan : Plan {
   bool may_overwrite(Pass, int, int) const override { return false; }
   void run(const Arguments&) const override {}
   std::string implementation() const override { return "toy"; }
-  Extent extent(int, int axis) const override { return {2, axis}; }
+  Extent extent(int, int axis) const override { return Extent::of(2, axis); }
 };
 
 const Operation kToy{"toy",
