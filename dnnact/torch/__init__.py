@@ -16,6 +16,7 @@ from dnnact.torch._functions import FUNCTIONS as _FUNCTIONS
 from dnnact.torch._gated_mlp import _rebuild as _rebuild
 from dnnact.torch._modules import *
 from dnnact.torch._optimize import _Forward as _Forward
+from dnnact.torch._optimize import _revive as _revive
 from dnnact.torch._optimize import optimize as optimize
 from dnnact.torch._optimize import restore as restore
 from dnnact.torch._patch import PatchHandle as PatchHandle
@@ -25,7 +26,8 @@ from dnnact.torch._row_modules import *
 from dnnact.torch._summary import summary as summary
 
 globals().update(_FUNCTIONS)
-_aliases.publish(globals(), "_Forward", "_QuickGelu", "_rebuild")  # a model's pickle names these
+# A model's pickle names these.
+_aliases.publish(globals(), "_Forward", "_QuickGelu", "_rebuild", "_revive")
 
 if _TYPE_CHECKING:
     from torch import Tensor as _Tensor

@@ -56,6 +56,11 @@ def _is_transparent(code: types.CodeType) -> bool:
     )
 
 
+def _sets_nothing(module: nn.Module) -> bool:
+    is_standard = type(module).__module__.startswith(("torch.nn.modules.", "dnnact."))
+    return is_standard and not vars(module)[CHILDREN]
+
+
 def _refuse(*_: object) -> NoReturn:
     raise Opaque
 
@@ -156,6 +161,8 @@ class Analysis:
         self.inlined = [module]
         self.batch_norms: dict[Node, nn.Module] = {}
         self._is_ours = is_ours
+        # Reads and conditions precede the graph, so none may follow code that could change them.
+        self._is_disturbed = False
         function = self._forward_of(module)
         parameters = list(inspect.signature(function).parameters.values())[1:]
         if not parameters or any(
@@ -169,6 +176,7 @@ class Analysis:
         if not isinstance(result, _Value):
             raise Opaque
         self.graph.output(result._node)
+        self._is_disturbed = False
 
     def _name(self, value: object) -> str:
         self.objects[name := f"o{id(value):x}"] = value
@@ -253,6 +261,8 @@ class Analysis:
         raise Opaque
 
     def _value(self, expression: str, value: Any) -> Any:
+        if self._is_disturbed and not isinstance(value, nn.Module):
+            raise Opaque
         if isinstance(value, Tensor):
             self.conditions[f"isinstance({expression}, {self._name(Tensor)})"] = None
             return _Value(
@@ -284,16 +294,19 @@ class Analysis:
             and not has_hooks(module)
             and vars(module).get(COMPILED_CALL) is None
         )
-        if is_bare and (own is None or self._is_ours(own)):
-            before = set(self.graph.nodes), dict(self.conditions), len(self.inlined)
+        if is_bare and not self._is_disturbed and (own is None or self._is_ours(own)):
             self.conditions[f"not ({' or '.join(f'{state}[{key!r}]' for key in HOOKS)})"] = None
             self._pin(f"{state}.get({COMPILED_CALL!r})", None)
             self._pin(f"{state}.get('forward')", own)
+            before = set(self.graph.nodes), dict(self.conditions), len(self.inlined)
             self.inlined.append(module)
             try:
                 return self._inline(module, args, kwargs)
             except Opaque:
                 self._undo(*before)
+            self._is_disturbed = not _sets_nothing(module)
+        else:
+            self._is_disturbed = True
         return self._call_as_it_is(module, args, kwargs)
 
     def _undo(self, nodes: set[Node], conditions: dict[str, None], inlined: int) -> None:

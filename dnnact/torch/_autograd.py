@@ -15,7 +15,7 @@ from dnnact._ops.traits import TRAITS
 from dnnact.torch import _composite, _layouts
 from dnnact.torch._operators import BACKWARD, FORWARD, LIBRARY, for_schema, options, split
 from dnnact.torch._packed import WithPackedWeight, as_tensor
-from dnnact.torch._private import is_observed, is_transformed
+from dnnact.torch._private import is_batched, is_observed, is_transformed
 
 # As in PyTorch, these keep their result, so their input may be changed afterwards. A real parameter
 # could make the result ambiguous.
@@ -31,7 +31,7 @@ def _placeholder(
     like: Tensor, shape: Sequence[int], dtype: torch.dtype, order: Sequence[int]
 ) -> Tensor:
     """Stands for an input that backward does not read. Its memory is never touched."""
-    if list(order) == sorted(order):
+    if list(order) == sorted(order) and not is_batched(like):
         return like.new_empty((), dtype=dtype).expand(shape)
     return torch.empty_permuted(shape, list(order), dtype=dtype, device=like.device)
 
@@ -57,7 +57,7 @@ def gradients(
 ) -> list[Tensor | None]:
     needs = [needed and x is not None for needed, x in zip(needs, inputs, strict=True)]
     extra = [kept] if TRAITS[name]["kept"] else []
-    if is_transformed():
+    if is_transformed() or is_batched(incoming):
         with torch.enable_grad():
             found = _composite.backward(name, incoming, _leaves(inputs), params, from_output)
         return [g if needed else None for g, needed in zip(found, needs, strict=True)]
@@ -71,6 +71,8 @@ def _save(name: str, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
     tensors, ctx.params = split(name, inputs)
     ctx.backend, ctx.plans = options(name, inputs)[0], selected_plans()
     reads = TRAITS[name]["read_by_backward"]
+    if name in ("linear", "conv"):  # each factor is read only for the other's gradient
+        reads = tensors[1].requires_grad, tensors[0].requires_grad, *reads[2:]
     saved = [x if read else None for x, read in zip(tensors, reads, strict=True)]
     ctx.layouts = [
         None if read or x is None else (x.shape, x.dtype, _layouts.axis_order(x))

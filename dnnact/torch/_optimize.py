@@ -4,6 +4,7 @@ A module gets a `forward` of its own and keeps its class, by which PyTorch's too
 """
 
 import inspect
+import operator
 from collections.abc import Callable
 from types import CodeType
 from typing import Any, NoReturn, TypeVar
@@ -18,13 +19,32 @@ from dnnact.torch._graph import frozen
 from dnnact.torch._graph.rewrite import rewrite
 from dnnact.torch._modules import refuse_scripting
 from dnnact.torch._patch import check_model, swap_activations, unswap
-from dnnact.torch._private import PLAIN_TYPES, has_global_hooks, is_intercepted
+from dnnact.torch._private import (
+    PLAIN_TYPES,
+    REPLICATING,
+    TENSORS,
+    has_global_hooks,
+    in_backward,
+    is_intercepted,
+)
 
 _Model = TypeVar("_Model", bound=nn.Module)
 # For each combination of modes, hooks and dtypes that a module has been called in.
 _MOST_PROGRAMS = 8
 _SCRIPTING = "__prepare_scriptable__"
+_OWN_KEYS = ("forward", "__reduce_ex__", _SCRIPTING, REPLICATING)
+_MISWRITTEN = [getattr(operator, n) for n in ("iadd", "isub", "imul", "itruediv", "ipow", "pow")]
 _STALE = object()
+
+
+def _has_free_weight(module: nn.Module) -> bool:
+    """As a child has that was restored or added since its parent was frozen."""
+    weight, forward = vars(module)[TENSORS[0]].get("weight"), forward_of(module)
+    return weight is not None and not (forward and forward.freeze) and weight.dim() > 1
+
+
+def _operate(name: str, *operands: Any) -> Any:
+    return getattr(operator, name)(*operands)
 
 
 def _rewritten(module: nn.Module, freeze: bool) -> Analysis | None:
@@ -33,7 +53,9 @@ def _rewritten(module: nn.Module, freeze: bool) -> Analysis | None:
         analysis = Analysis(module, lambda forward: isinstance(forward, _Forward))
     except Opaque:
         return None
-    freezes = freeze and not any(analysis.attribute(own, "training") for own in analysis.inlined)
+    freezes = freeze and not any(
+        analysis.attribute(own, "training") or _has_free_weight(own) for own in analysis.inlined
+    )
     rewrite(analysis.graph, freezes=freezes)
     return analysis if any("step" in node.meta for node in analysis.graph.nodes) else None
 
@@ -45,6 +67,10 @@ def _program(analysis: Analysis) -> Callable[..., Any]:
         f"lambda {', '.join(inputs)}: run({', '.join([*inputs, *analysis.reads])})"
         f" if {' and '.join(analysis.conditions)} else stale"
     )
+    # fx would write `a *= b` and `-1 ** a`, which mean something else for numbers.
+    for node in analysis.graph.nodes:
+        if node.op == "call_function" and node.target in _MISWRITTEN:
+            node.target, node.args = _operate, (node.target.__name__, *node.args)
     run = GraphModule(nn.Module(), analysis.graph).forward
     program: Callable[..., Any] = eval(source, {**analysis.objects, "run": run, "stale": _STALE})
     return program
@@ -90,6 +116,9 @@ class _Forward:
         return type(self.module).forward(self.module, *args, **kwargs)
 
     def _analyse_and_run(self, args: tuple[Tensor, ...]) -> Any:
+        # A checkpoint must be recomputed in the way in which it first ran.
+        if in_backward():
+            return _STALE
         # A module that keeps changing would spend its time here, so the tries get ever rarer.
         self._misses += 1
         if self._misses > _MOST_PROGRAMS and self._misses & (self._misses - 1):
@@ -104,9 +133,37 @@ class _Forward:
     def refuse_scripting(self) -> NoReturn:
         refuse_scripting()
 
+    def install(self) -> nn.Module:
+        methods = self, self.reduce_module, self.refuse_scripting, self.replicate_module
+        vars(self.module).update(zip(_OWN_KEYS, methods, strict=True))
+        return self.module
+
+    # These two keep a shallow copy from running the original.
+    def reduce_module(self, protocol: int) -> Any:
+        recipe = type(self.module).__reduce_ex__(self.module, protocol)
+        state = recipe[2] if len(recipe) > 2 else None
+        if not isinstance(state, dict) or state.get("forward") is not self:
+            return recipe
+        state = {key: value for key, value in state.items() if key not in _OWN_KEYS}
+        return _revive, (*recipe[:2], self.freeze, self.count), state, *recipe[3:]
+
+    def replicate_module(self) -> nn.Module:
+        replica: nn.Module = getattr(type(self.module), REPLICATING)(self.module)
+        self.remove_from(replica)
+        return replica
+
+    def remove_from(self, module: nn.Module) -> None:
+        for key in _OWN_KEYS:
+            if key != "forward" or vars(module).get(key) is self:
+                vars(module).pop(key, None)
+
     def retire(self) -> None:
         """A wrapper may still hold this."""
         self.count, self._programs = -1, []
+
+
+def _revive(make: Any, arguments: tuple[Any, ...], freeze: bool, count: int) -> nn.Module:
+    return _Forward(make(*arguments), freeze, count).install()
 
 
 def forward_of(module: nn.Module) -> _Forward | None:
@@ -119,9 +176,7 @@ def _remove_forwards(model: nn.Module) -> None:
     for module in model.modules():
         if (forward := forward_of(module)) is not None:
             forward.retire()
-            del vars(module)[_SCRIPTING]
-            if vars(module).get("forward") is forward:
-                del vars(module)["forward"]
+            forward.remove_from(module)
     frozen.forget(model.parameters())
 
 
@@ -146,8 +201,7 @@ def optimize(model: _Model, *, freeze: bool = False) -> _Model:
         if "forward" in state or _SCRIPTING in state or isinstance(module, torch.jit.ScriptModule):
             continue
         if (analysis := _rewritten(module, freeze)) is not None:
-            forward = state["forward"] = _Forward(module, freeze, analysis.count)
-            state[_SCRIPTING] = forward.refuse_scripting
+            _Forward(module, freeze, analysis.count).install()
     return model
 
 

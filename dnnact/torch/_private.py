@@ -14,6 +14,7 @@ PLAIN_TYPES = (Tensor, nn.Parameter)
 # Where a module keeps these in its __dict__.
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 COMPILED_CALL = "_compiled_call_impl"
+REPLICATING = "_replicate_for_data_parallel"
 CHILDREN = "_modules"
 TENSORS = ("_parameters", "_buffers")
 # Calls that torch.compile leaves in a graph, and that have no effect on it.
@@ -40,6 +41,17 @@ def in_forward_mode() -> bool:
 def is_transformed() -> bool:
     """Whether vmap, torch.func.grad or forward-mode derivatives are at work."""
     return torch._C._are_functorch_transforms_active() or in_forward_mode()
+
+
+def is_batched(incoming: Tensor) -> bool:
+    """Whether it is one of `is_grads_batched`, which has a vmap of its own."""
+    return not torch.compiler.is_compiling() and torch._C._functorch.is_legacy_batchedtensor(
+        incoming
+    )
+
+
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
 
 
 def is_leaf_or_its_view(x: Tensor) -> bool:

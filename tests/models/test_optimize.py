@@ -167,7 +167,7 @@ def test_inference_tensors_stay_plain_and_packed_copies_die_with_their_model():
     model = pair(dense, freeze=True)[0]
     with torch.no_grad():
         model(x)
-    (entry,) = frozen._entries[id(model[0].weight)].values()
+    (entry,) = vars(model[0].weight)[frozen._ATTRIBUTE].values()
     packed = weakref.ref(entry.value)
     del model, entry
     gc.collect()

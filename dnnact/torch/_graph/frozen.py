@@ -1,6 +1,6 @@
 """What `freeze=True` derives from parameters, found in each call by their identity and version."""
 
-import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,20 +8,34 @@ from torch import Tensor, nn
 
 from dnnact.torch._private import version_of
 
+# On the first parameter, to die with it. A weak reference would make `swap_tensors` refuse.
+_ATTRIBUTE = "_dnnact_derived"
+
 
 class _Entry(NamedTuple):
     stamps: list[tuple[int, int] | None]
     # Holding the memory keeps `.to()` from bringing other values to the same address.
     sources: list[Tensor]
+    watched: list[Tensor]
     value: Any
 
 
-# By the first parameter's identity, and then by use.
-_entries: dict[int, dict[Hashable, _Entry]] = {}
+class _Uses(dict[Hashable, _Entry]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A saved parameter holds nothing of dnnact's."""
+        return OrderedDict, ()
 
 
-def derived(use: Hashable, tensors: Sequence[Tensor | None], make: Callable[..., Any]) -> Any:
-    """make(*tensors), or None if they are no parameters whose changes can be seen."""
+def derived(
+    use: Hashable,
+    tensors: Sequence[Tensor | None],
+    make: Callable[..., Any],
+    watched: Sequence[Tensor] = (),
+) -> Any:
+    """make(*tensors), or None if they are no parameters whose changes can be seen.
+
+    The values of `watched` are compared too, since a batch norm leaves its statistics' version.
+    """
     owner = tensors[0]
     if type(owner) is not nn.Parameter:
         return None
@@ -29,17 +43,20 @@ def derived(use: Hashable, tensors: Sequence[Tensor | None], make: Callable[...,
         stamps = [t if t is None else (version_of(t), t.data_ptr()) for t in tensors]
     except RuntimeError:  # an inference tensor has no version
         return None
-    uses = _entries.get(id(owner))
-    if uses is None:
-        uses = _entries[id(owner)] = {}
-        weakref.finalize(owner, _entries.pop, id(owner), None).atexit = False
+    uses = vars(owner).get(_ATTRIBUTE)
+    if type(uses) is not _Uses:
+        uses = vars(owner)[_ATTRIBUTE] = _Uses()
     entry = uses.get(use)
-    if entry is None or entry.stamps != stamps:
+    if (
+        entry is None
+        or entry.stamps != stamps
+        or not all(map(Tensor.equal, watched, entry.watched))
+    ):
         sources = [t.detach() for t in tensors if t is not None]
-        entry = uses[use] = _Entry(stamps, sources, make(*tensors))
+        entry = uses[use] = _Entry(stamps, sources, [t.clone() for t in watched], make(*tensors))
     return entry.value
 
 
 def forget(parameters: Iterable[Tensor]) -> None:
     for parameter in parameters:
-        _entries.get(id(parameter), {}).clear()
+        vars(parameter).pop(_ATTRIBUTE, None)

@@ -13,7 +13,7 @@ from dnnact._interop.packed import PackedWeight
 from dnnact.torch._direct import call_core
 from dnnact.torch._graph.frozen import derived
 from dnnact.torch._graph.nodes import Activation
-from dnnact.torch._graph.steps import REFUSALS, Step, compute, takes
+from dnnact.torch._graph.steps import REFUSALS, Step, compute, keeps_too_much, takes
 
 
 class _Relaid(NamedTuple):
@@ -130,9 +130,9 @@ class Conv(ImageStep):
 
         tensors = (weight, bias, *statistics)
         # Folding in each call still costs less than a pass over the images.
-        found: tuple[Any, Any] | None = (freezes and derived(eps, tensors, fold)) or fold(
-            *tensors, finish=lambda scaled: scaled
-        )
+        found: tuple[Any, Any] | None = (
+            freezes and derived(eps, tensors, fold, statistics[:2])
+        ) or fold(*tensors, finish=lambda scaled: scaled)
         return found
 
     def _compute(self, values: Sequence[Any]) -> tuple[Any, bool] | None:
@@ -148,6 +148,8 @@ class Conv(ImageStep):
         if trains and (x is not given or residual is not addend):
             return None
         folded = self._folded(weight, bias, values[4 : self._end])
+        if self._name != "conv" and keeps_too_much(x, weight):
+            folded = None
         if self._adds:
             # Beside an activation, autograd would keep the residual, which PyTorch lets change.
             fits = (

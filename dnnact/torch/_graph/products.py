@@ -11,7 +11,7 @@ from dnnact._interop.packed import PackedWeight
 from dnnact.torch._direct import call_core
 from dnnact.torch._graph.frozen import derived
 from dnnact.torch._graph.nodes import Activation
-from dnnact.torch._graph.steps import REFUSALS, Step, compute, takes
+from dnnact.torch._graph.steps import REFUSALS, Step, compute, keeps_too_much, takes
 
 # For fewer, a plain weight is as fast, and needs no second copy.
 _FEWEST_PACKED_ROWS = 96
@@ -64,7 +64,8 @@ class Linear(Step):
             else:
                 return None
         # Beside an activation, autograd would keep the residual, which PyTorch lets change later.
-        if residual is not None and self._name != "linear" and torch.is_grad_enabled():
+        trains = self._name != "linear" and torch.is_grad_enabled()
+        if trains and (residual is not None or keeps_too_much(x, weight)):
             return None
         try:
             return compute(self._name, (x, weight, bias, residual), self._params)

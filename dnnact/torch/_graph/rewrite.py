@@ -26,6 +26,7 @@ from dnnact.torch._graph.nodes import (
 from dnnact.torch._graph.products import Linear, SharedInput
 from dnnact.torch._private import QUERIES, example_rank
 
+_PRODUCTS = ("linear", "addmm", "matmul", "conv1d", "conv2d", "conv3d")
 _VIEWS = ("view", "reshape", "transpose", "permute")
 
 
@@ -180,11 +181,12 @@ def _merge_gate(node: Node) -> None:
         if not (isinstance(activated, Node) and isinstance(up, Node)) or activated is up:
             continue
         found = activation_of(activated)
-        # Autograd will keep the gate, which nothing else may change.
+        # Autograd will keep the gate, which nothing else may change unless PyTorch keeps it too.
         if (
             found
             and isinstance(found.x, Node)
             and _sole_user(found.x)
+            and (found.name in ("silu", "gelu") or name_of(found.x) in _PRODUCTS)
             and not found.in_place
             and can_merge([activated, node])
         ):

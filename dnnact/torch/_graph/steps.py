@@ -28,6 +28,11 @@ def takes(x: Any, *others: Any) -> bool:
     return not is_intercepted()
 
 
+def keeps_too_much(x: Tensor, weight: Tensor) -> bool:
+    """With an activation autograd would keep x, which PyTorch frees beside an untrained weight."""
+    return torch.is_grad_enabled() and x.requires_grad and not weight.requires_grad
+
+
 def compute(name: str, inputs: tuple[Any, ...], params: tuple[Any, ...]) -> Tensor:
     if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs):
         return record_forward(name, inputs, params, None)
@@ -111,5 +116,7 @@ class WrittenNorm(Single):
         self._end -= 1
 
     def fits(self, values: Sequence[Any]) -> bool:
-        dtype = values[self._end]
+        eps, dtype = values[self._count], values[self._end]
+        if isinstance(eps, Tensor):
+            return False
         return dtype is None or getattr(dtype, "dtype", dtype) is values[0].dtype
