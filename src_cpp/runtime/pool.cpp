@@ -27,7 +27,7 @@ namespace {
 constexpr size_t kAlignment = 64;
 constexpr size_t kHugePage = size_t{2} << 20;
 // Less is not worth a thread.
-constexpr size_t kLeastSwept = size_t{4} << 20;
+constexpr size_t kLeastSwept = size_t{16} << 20;
 // The kernel hands out zeroed pages at about 5 GB/s.
 constexpr double kSecondsPerFreshByte = 2e-10;
 

@@ -8,19 +8,20 @@ import pytest
 import dnnact
 import dnnact.cuda
 from dnnact import _core
-from dnnact._ops.traits import FUSIONS, PUBLIC_NAMES, TRAITS
+from dnnact._ops.traits import FUSIONS, PUBLIC_NAMES
 from dnnact.cuda import _compiler
 from tests.conftest import run_python
 
 DTYPES = ["float32", "float16", "bfloat16", "float64"]
 ARCHS = ["sm_80", "sm_90"]
+ON_THE_CPU = ("softmax", "log_softmax", "layer_norm", "rms_norm")
 FUSED = ["bias_activation:gelu", "gated_activation:silu", "gated_activation:mish"]
 # mul has every form, so it takes every combination; the other operations take turns.
 CASES = [
     *(("mul", dtype, arch) for dtype in DTYPES for arch in ARCHS),
     *(
         (name, DTYPES[i % 4], ARCHS[i // 4 % 2])
-        for i, name in enumerate(n for n in PUBLIC_NAMES if n in TRAITS and n not in FUSIONS)
+        for i, name in enumerate(n for n in PUBLIC_NAMES if n not in (*FUSIONS, *ON_THE_CPU))
     ),
     *((name, dtype, "sm_90") for name in FUSED for dtype in ("bfloat16", "float32")),
 ]
