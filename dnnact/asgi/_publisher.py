@@ -27,6 +27,7 @@ class Publisher:
         self._directory = None if directory is None else Directory(directory)
         self._journals: dict[str, Journal] = {}
         self._calls_at_fork: object = None
+        self._is_worker = True
         self._has_failed = False
         if self._directory is not None:
             weakref.finalize(self, self._directory.leave).atexit = False
@@ -62,11 +63,12 @@ class Publisher:
 
     def publish(self) -> bytes:
         with _lock:
+            self._is_worker = self._calls() != self._calls_at_fork
             head = {
                 "pid": os.getpid(),
                 "parent": os.getppid(),
                 "process": f"{socket.gethostname()} {os.getpid()}",
-                "is_worker": self._calls() != self._calls_at_fork,
+                "is_worker": self._is_worker,
             }
             caches = ",".join(f"{json.dumps(n)}:{j.text()}" for n, j in self._journals.items())
             body = f'{json.dumps(head)[:-1]}, "caches": {{{caches}}}}}'.encode()
@@ -92,6 +94,11 @@ class Publisher:
 
     def before_fork(self) -> None:
         self._calls_at_fork = self._calls()
+
+    def in_parent(self) -> None:
+        """A supervisor must not pass for a worker until its next turn."""
+        if self._is_worker:
+            self.publish_or_log()
 
     def in_forked_child(self) -> None:
         self._calls_at_fork = None
@@ -124,6 +131,14 @@ def _before_fork() -> None:
         publisher.before_fork()
 
 
+def _in_parent() -> None:
+    try:
+        for publisher in list(_publishers):
+            publisher.in_parent()
+    finally:
+        _lock.release()
+
+
 def _in_forked_child() -> None:
     _lock.release()
     for publisher in list(_publishers):
@@ -137,6 +152,6 @@ def _at_exit() -> None:
 
 
 os.register_at_fork(
-    before=_before_fork, after_in_parent=_lock.release, after_in_child=_in_forked_child
+    before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_forked_child
 )
 atexit.register(_at_exit)

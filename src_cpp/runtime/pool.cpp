@@ -135,8 +135,9 @@ void* sweep(void* argument) {
   auto* self = static_cast<Sweeper*>(argument);
   State& pool = state();
   Lock lock(locks().pool);
-  while (!self->dismissed && !pool.by_age.empty()) {
-    if (self->wake.wait_for(lock, pool.sweep_period, [self] { return self->dismissed; })) break;
+  // It waits even if the pool was just emptied for lack of memory: a thread's first free() makes
+  // glibc reserve 64 MiB.
+  while (!self->wake.wait_for(lock, pool.sweep_period, [self] { return self->dismissed; })) {
     size_t from_heap = 0;
     const uint64_t before = pool.sweeps++;
     free_oldest(lock, [&](const Idle& buffer) {
@@ -147,6 +148,7 @@ void* sweep(void* argument) {
     if (from_heap >= kLeastSwept) malloc_trim(0);
 #endif
     lock.lock();
+    if (pool.by_age.empty()) break;
   }
   if (self->dismissed) return nullptr;
   pthread_detach(pthread_self());

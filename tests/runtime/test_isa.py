@@ -77,5 +77,6 @@ def test_the_baseline_runs_without_avx():
         print(dnnact.explain("gelu", x).implementation)
         """,
         prefix=["qemu-x86_64", "-cpu", "Nehalem"],
+        env={"OPENBLAS_CORETYPE": "Nehalem"},  # the shell may name the real processor
     )
     assert done.stdout == "simd:sse2\n"
