@@ -234,7 +234,7 @@ def image_sizes():
         if count in (100, 1000, 2500, 5000, 10_000):
             grown[count] = resident() - start, dnnact.cache_info().pool_bytes
     rows = [[f"{n:,}", *(f"{size / 2**20:.0f}" for size in sizes)] for n, sizes in grown.items()]
-    return table(["Sizes", "Growth, MiB", "Of that, idle in the pool"], rows)
+    return table(["Sizes", "Growth, MiB", "Idle in the pool, resident or not"], rows)
 
 
 def diagnostics():
