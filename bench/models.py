@@ -171,7 +171,8 @@ def _training(options) -> dict:
     calls = {"eager": step_of(minilm()), "not frozen": step_of(dnnact.torch.optimize(minilm()))}
     for _ in range(2):
         torch.testing.assert_close(*(call() for call in calls.values()), atol=0, rtol=1e-3)
-    return {"seconds": _take_turns(calls, options.rounds)}
+    # A turn is a single step, and steps vary by more than the two ways differ.
+    return {"seconds": _take_turns(calls, 5 * options.rounds)}
 
 
 def _first_call(name: str, way: str) -> dict[str, float]:
