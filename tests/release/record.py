@@ -3,6 +3,7 @@
 What it writes never changes afterwards.
 """
 
+import functools
 import inspect
 import io
 import json
@@ -13,13 +14,16 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from starlette.testclient import TestClient
 from torch import nn
 from transformers.activations import ACT2FN
 
 import dnnact
 import dnnact.torch as dt
 from dnnact._cli import commands
+from dnnact.asgi import Diagnostics
 from tests.release import interface
+from tests.support import networks
 from tests.support.models import GatedMlp
 
 _TWINS = "CELU ELU GELU GLU SELU Hardsigmoid Hardswish Hardtanh LeakyReLU LogSigmoid Mish PReLU"
@@ -41,6 +45,41 @@ def _patched_model():
     expected = model.double()(x.double()).detach()
     dt.patch(model.float())
     return model, x, expected
+
+
+def _packed_weights():
+    """Each has been used, and so is in oneDNN's layout. Its values count up from 0."""
+    found = {}
+    for op, x, shape in ((dnnact.linear, (2, 4), (3, 4)), (dnnact.conv, (1, 2, 5), (3, 2, 2))):
+        values = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+        found[op.__name__] = packed = dnnact.pack(values)
+        op(np.ones(x, np.float32), packed)
+    return found
+
+
+def _optimized_models():
+    """Each with an input and its float64 answer. All have run, so the frozen ones are packed."""
+    found = {}
+    for name, make in (("dense", networks.dense), ("residual", networks.residual)):
+        for freeze in (False, True):
+            model, x = make()
+            model.append(ACT2FN["gelu_python"]).eval()
+            x = x[..., :8, :] if name == "residual" else x
+            expected = model.double()(x.double()).detach()
+            dt.optimize(model.float(), freeze=freeze)
+            if not freeze:  # as accelerate wraps a forward
+                model[0].forward = functools.partial(model[0].forward)
+            with torch.no_grad():
+                model(x)
+            found[f"{name}, freeze={freeze}"] = model, x.clone(), expected
+    return found
+
+
+def _save_diagnostics(folder):
+    cache = _records()["cache"]
+    (folder / "snapshot.json").write_text(json.dumps(cache.snapshot()) + "\n")
+    served = TestClient(Diagnostics({"model": cache})).get("/cache.json")
+    (folder / "cache.json").write_text(served.text + "\n")
 
 
 def _save_graph(path):
@@ -79,11 +118,16 @@ def main(folder):
             dt.GatedActivation("relu"),
         ],
         "patched_model": _patched_model(),
+        "packed_weights": _packed_weights(),
+        "optimized_models": _optimized_models(),
+        "summary": dt.summary(dt.optimize(networks.dense()[0].append(nn.Embedding(3, 4)))),
+        "backend": torch._dynamo.lookup_backend("dnnact"),
     }
     for name, value in pickles.items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(value, protocol=4))
 
     _save_graph(folder / "traced_graph.pt")
+    _save_diagnostics(folder)
 
 
 if __name__ == "__main__":

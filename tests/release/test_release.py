@@ -14,7 +14,9 @@ from torch.nn import functional
 import dnnact
 import dnnact.torch as dt
 from dnnact._cli import commands
+from tests.conftest import needs_onednn
 from tests.release import interface
+from tests.support.networks import assert_like
 
 RELEASES = sorted(
     path.parent for path in Path(__file__).parent.parent.glob("data/*/interface.json")
@@ -29,6 +31,11 @@ def recorded(release, part):
 
 def unpickled(release, name):
     return pickle.loads((release / f"{name}.pickle").read_bytes())
+
+
+def needs(release, name):
+    if not (release / name).exists():
+        pytest.skip(f"{release.name} had nothing to save as {name}")
 
 
 def breaks(then, now):
@@ -144,3 +151,42 @@ def test_a_saved_graph_runs(release):
     expected = (functional.gelu(x.double() + bias) * x).sum(0, keepdim=True).float()
     torch.testing.assert_close(torch.jit.load(release / "traced_graph.pt")(x, bias), expected)
     assert dnnact.cache_info().misses == 3
+
+
+def test_packed_weights_open(release):
+    needs(release, "packed_weights.pickle")
+    found = unpickled(release, "packed_weights")
+    assert found["linear"].unpack().tolist() == np.arange(12).reshape(3, 4).tolist()
+    assert found["conv"].unpack().tolist() == np.arange(12).reshape(3, 2, 2).tolist()
+    assert dnnact.linear(np.ones(4, np.float32), found["linear"]).tolist() == [6, 22, 38]
+
+
+@needs_onednn
+@torch.no_grad()
+def test_optimized_models_open_run_on_dnnact_and_restore(release):
+    needs(release, "optimized_models.pickle")
+    for name, (model, x, expected) in unpickled(release, "optimized_models").items():
+        for candidate in (pickle.loads(pickle.dumps(model)), model):
+            with dnnact.Cache() as cache:
+                assert_like(candidate(x), expected)
+            products = [entry for entry in cache.entries() if entry.op in ("linear", "conv")]
+            assert products and all(("packed" in e.params) == ("True" in name) for e in products)
+        with dnnact.Cache() as cache:
+            assert_like(dt.restore(model)(x), expected)
+        assert not cache.entries()
+
+
+def test_a_summary_and_the_compile_backend_open(release):
+    needs(release, "summary.pickle")
+    summary = unpickled(release, "summary")
+    kinds = {kind.name: (kind.count, kind.on_dnnact) for kind in summary.kinds}
+    assert (kinds["Linear"], kinds["Embedding"]) == ((4, 4), (1, 0))
+    assert "Embedding" in str(summary) and repr(summary.kinds[0])
+    assert unpickled(release, "backend") is torch._dynamo.lookup_backend("dnnact")
+
+
+@pytest.mark.parametrize("name", ["snapshot.json", "cache.json"])
+def test_saved_diagnostics_give_a_report(release, name, capsys):
+    needs(release, name)
+    assert commands.main(["report", str(release / name)]) == 0
+    assert "elu(alpha=0.5)" in capsys.readouterr().out

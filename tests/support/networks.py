@@ -1,4 +1,7 @@
-"""Small networks, each with an input, for the tests of whole models."""
+"""Small networks, each with an input, for the tests of whole models.
+
+The release guard's pickles name `Block`, so it must stay here.
+"""
 
 import torch
 from torch import nn
