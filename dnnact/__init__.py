@@ -40,7 +40,9 @@ __version__ = "0.1.0"
 
 _core.set_hooks(_hooks)
 _aliases.publish(globals())
-_aliases.keep_retired_modules(_sys.modules[__name__])
+_aliases.keep_retired_modules(
+    _sys.modules[__name__], "_activations _two_input _cache _entry _manifest _saved _settings", {}
+)
 
 if not _TYPE_CHECKING:
 

@@ -6,20 +6,24 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import _C, Tensor, nn
 from torch.autograd import forward_ad, profiler
+from torch.fx import Node
 from torch.nn.modules import module as modules
+from torch.utils import _device, _python_dispatch, _pytree
 
 PLAIN_TYPES = (Tensor, nn.Parameter)
 # Where a module keeps these in its __dict__.
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 COMPILED_CALL = "_compiled_call_impl"
-REPLICATING = "_replicate_for_data_parallel"
-CHILDREN = "_modules"
-TENSORS = ("_parameters", "_buffers")
-# Calls that torch.compile leaves in a graph, and that have no effect on it.
-QUERIES = (torch._C._are_functorch_transforms_active, torch._C._log_api_usage_once)
+REPLICATING, LOADING = "_replicate_for_data_parallel", "_load_from_state_dict"
+CHILDREN, TENSORS = "_modules", ("_parameters", "_buffers")
 version_of: Callable[[Tensor], int] = operator.attrgetter("_version")
+without_function_modes: Any = _C.DisableTorchFunction
+without_dispatch_modes: Any = _python_dispatch._disable_current_modes
+is_autocasting = _C._is_any_autocast_enabled
+# It is truthy within a call of a compiled function, even in frames that Dynamo skips.
+in_compiled_call = _C._dynamo.eval_frame.get_eval_frame_callback
 
 
 def is_observed(x: Any) -> bool:
@@ -28,79 +32,62 @@ def is_observed(x: Any) -> bool:
         torch.compiler.is_compiling()
         or type(x) not in PLAIN_TYPES
         or x.is_meta
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._get_tracing_state() is not None
+        or _C._len_torch_dispatch_stack() > 0
+        or _C._are_functorch_transforms_active()
+        or _C._get_tracing_state() is not None
     )
-
-
-def in_forward_mode() -> bool:
-    return forward_ad._current_level >= 0
 
 
 def is_transformed() -> bool:
     """Whether vmap, torch.func.grad or forward-mode derivatives are at work."""
-    return torch._C._are_functorch_transforms_active() or in_forward_mode()
+    return _C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def is_traced() -> bool:
+    return _C._is_tracing() or is_transformed()
+
+
+def is_intercepted() -> bool:
+    """Whether a mode, a tracer or a transform has a say in what PyTorch's calls do."""
+    return bool(_C._len_torch_dispatch_stack() or _C._len_torch_function_stack() or is_traced())
+
+
+def active_modes() -> list[Any]:
+    """Less that of `set_default_device`, which changes only the functions that make tensors."""
+    stack = torch.overrides._get_current_function_mode_stack()
+    stack += _python_dispatch._get_current_dispatch_mode_stack()
+    return [mode for mode in stack if type(mode) is not _device.DeviceContext]
+
+
+def is_watched() -> bool:
+    """Whether anything would notice that calls are fused, or that a child is not called."""
+    is_seen = is_intercepted() and (is_traced() or active_modes())
+    return bool(is_seen or is_autocasting() or any(global_hooks()))
 
 
 def is_batched(incoming: Tensor) -> bool:
     """Whether it is one of `is_grads_batched`, which has a vmap of its own."""
-    return not torch.compiler.is_compiling() and torch._C._functorch.is_legacy_batchedtensor(
-        incoming
-    )
-
-
-def in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
+    return not torch.compiler.is_compiling() and _C._functorch.is_legacy_batchedtensor(incoming)
 
 
 def is_leaf_or_its_view(x: Tensor) -> bool:
     return x.is_leaf or (x._base is not None and x._base.is_leaf)
 
 
-def is_intercepted() -> bool:
-    """Whether a mode, a tracer, a transform or autocast has a say in what PyTorch's calls do."""
-    return bool(
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._len_torch_function_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or torch._C._is_any_autocast_enabled()
-        or forward_ad._current_level >= 0
-    )
-
-
 def is_exporting() -> bool:
     """Whether a graph is being recorded that may be loaded without dnnact."""
     if torch.compiler.is_compiling():
         return bool(getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)())
-    return bool(torch._C._is_tracing())
+    return bool(_C._is_tracing())
 
 
 def is_profiling() -> bool:
     return bool(profiler._is_profiler_enabled)
 
 
-def has_no_memory(x: Tensor) -> bool:
-    return not torch.compiler.is_compiling() and bool(x._is_zerotensor())
-
-
-def has_global_hooks() -> bool:
-    return bool(
-        modules._global_forward_hooks
-        or modules._global_forward_pre_hooks
-        or modules._global_backward_hooks
-        or modules._global_backward_pre_hooks
-    )
-
-
-def has_hooks(module: nn.Module) -> bool:
-    return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-    )
+def global_hooks() -> tuple[dict[int, Any], ...]:
+    before = modules._global_forward_pre_hooks, modules._global_backward_pre_hooks
+    return *before, modules._global_forward_hooks, modules._global_backward_hooks
 
 
 def fuser_methods() -> dict[tuple[type, ...], Any]:
@@ -112,9 +99,10 @@ def fuser_methods() -> dict[tuple[type, ...], Any]:
     return {}
 
 
-def example_rank(value: Any) -> int | None:
-    """Of a node that torch.compile has traced."""
-    return getattr(getattr(value, "meta", {}).get("example_value"), "ndim", None)
+def examples(node: Any) -> list[Tensor]:
+    """The tensors that stood for a node's value when torch.compile traced it."""
+    leaves = _pytree.tree_leaves(getattr(node, "meta", {}).get("example_value"))
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
 
 def example_of(number: Any) -> Any:
@@ -122,3 +110,31 @@ def example_of(number: Any) -> Any:
     if not isinstance(number, torch.SymInt):
         return number
     return 2 if number.node.hint is None else number.node.hint
+
+
+def guard_forward(kind: Any) -> None:
+    """Dynamo would not notice that a class whose `forward` it has traced is given another."""
+    from torch._dynamo import guards, source, symbolic_convert
+
+    frame = symbolic_convert.InstructionTranslator.current_tx().output
+    named = source.GlobalSource(frame.install_global_by_id("dnnact_class", kind))
+    forward = source.AttrSource(named, "forward")
+    guards.install_guard(forward.make_guard(guards.GuardBuilder.ID_MATCH))
+
+
+def guard_training(parameter: Node) -> bool:
+    """Whether its module is in train mode. Dynamo will compile again when that changes."""
+    from torch._dynamo import guards, source, symbolic_convert
+
+    def spelling(of: Any) -> str:
+        return str(of.name() if callable(of.name) else of.name)
+
+    table = getattr(parameter.meta.get("grapharg"), "source", None)
+    while table is not None and getattr(table, "member", None) != TENSORS[0]:
+        table = getattr(table, "base", None)
+    if table is None:  # it is an argument, or a global
+        return False
+    flag = source.AttrSource(table.base, "training")
+    guards.install_guard(flag.make_guard(guards.GuardBuilder.CONSTANT_MATCH))
+    frame = symbolic_convert.InstructionTranslator.current_tx().output
+    return bool(eval(spelling(flag), {"L": frame.local_scope, "G": frame.global_scope}))

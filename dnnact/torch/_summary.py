@@ -1,7 +1,8 @@
-"""`summary`: which of a model's modules run on dnnact."""
+"""`summary`: which of a model's modules run on dnnact, and how their calls have gone."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import nn
@@ -9,9 +10,11 @@ from torch.nn.utils import parametrize
 
 from dnnact import _core
 from dnnact._settings import configure
-from dnnact.torch._modules import Activation, Unscriptable
-from dnnact.torch._optimize import _rewritten, forward_of
-from dnnact.torch._patch import _find_swap, bypassed_modules, check_model
+from dnnact.torch._capture import backend
+from dnnact.torch._capture.method import MOST_LEVELS, forward_of, is_listed
+from dnnact.torch._nn.activations import Activation, DropIn
+from dnnact.torch._nn.patch import bypassed_modules, check_model, find_swap, new_forward
+from dnnact.torch._ops.fallback import RECORDS, Record
 from dnnact.torch._private import PLAIN_TYPES
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -26,6 +29,12 @@ class Kind:
     on_dnnact: int
     # Why the others are not, with how many each reason is for.
     reasons: dict[str, int]
+    # The calls on dnnact since `optimize`, and the number that went to PyTorch for each reason.
+    calls: int = 0
+    fallbacks: dict[str, int] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"fallbacks": {}} | state)  # which a pickle of b4a235d lacks
 
 
 @dataclass(frozen=True)
@@ -36,15 +45,12 @@ class Summary:
 
     def __str__(self) -> str:
         width = max([len("Module"), *(len(kind.name) for kind in self.kinds)])
-        lines = [f"{'Module':<{width}}  Count  On dnnact  Why not"]
+        lines = [f"{'Module':<{width}}  Count  On dnnact    Calls  Fallbacks  Why not"]
         for kind in self.kinds:
-            reasons = "; ".join(
-                f"{reason} ({count})" if len(kind.reasons) > 1 else reason
-                for reason, count in kind.reasons.items()
-            )
-            lines.append(
-                f"{kind.name:<{width}}  {kind.count:>5}  {kind.on_dnnact:>9}  {reasons}".rstrip()
-            )
+            counts = f"{kind.count:>5}  {kind.on_dnnact:>9}  {kind.calls:>7}"
+            counts += f"  {sum(kind.fallbacks.values()):>9}"
+            reasons = "; ".join({**kind.reasons, **kind.fallbacks})
+            lines.append(f"{kind.name:<{width}}  {counts}  {reasons}".rstrip())
         return "\n".join(lines)
 
     __repr__ = __str__
@@ -56,17 +62,18 @@ def _why_not_parameters(module: nn.Module) -> str | None:
         return "its parameters are of a tensor subclass"
     if not all(parameter.is_cpu for parameter in parameters):
         return "it is not on the CPU"
-    backend = configure()["backend"]
+    chosen = configure()["backend"]
     if isinstance(module, _CONVOLUTIONS):
         if not _core.onednn_version() or module.weight.dtype is torch.float64:
             return "convolutions need oneDNN, and a dtype other than float64"
-        if backend == "simd":
+        if chosen == "simd":
             return "backend 'simd' has no convolution"
-    return "backend 'cuda' lacks it" if backend == "cuda" else None
+    return "backend 'cuda' lacks it" if chosen == "cuda" else None
 
 
-def _why_not(module: nn.Module, folded: set[nn.Module]) -> str | None:
-    if isinstance(module, Unscriptable | Activation) or module in folded:
+def _why_not(module: nn.Module, folded: set[Any]) -> str | None:
+    """Of a module that has not run, or not come to dnnact."""
+    if isinstance(module, DropIn | Activation) or module in folded:
         return None
     if parametrize.is_parametrized(module):
         return "it is parametrized"
@@ -74,45 +81,59 @@ def _why_not(module: nn.Module, folded: set[nn.Module]) -> str | None:
         return _why_not_parameters(module)
     if "forward" in vars(module):
         return "its forward is wrapped"
-    if _find_swap(module) or _rewritten(module, False):
+    if find_swap(module) or ((new := new_forward(module, False)) and new.lowered(1)[1]):
         return "optimize has not been called"
     if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d):
-        return "it is folded only into a convolution, in eval mode"
+        return "it is folded only into a convolution, in eval mode without grad"
     return "dnnact does not have what it computes"
 
 
-def _folded_norms(model: nn.Module) -> set[nn.Module]:
-    found = set()
-    for module in model.modules():
-        if forward_of(module) and (analysis := _rewritten(module, False)):
-            found |= {norm for node, norm in analysis.batch_norms.items() if "merged" in node.meta}
+def _covered(model: nn.Module) -> set[Any]:
+    """The modules that a fused call would cover."""
+    forwards = [forward for module in model.modules() if (forward := forward_of(module))]
+    steps = [step for forward in forwards for step in forward.lowered(MOST_LEVELS)[1]]
+    return {owner for step in steps for owner in step.owners if forward_of(owner) is None}
+
+
+def _compiled_records(model: nn.Module) -> dict[str, list[Record]]:
+    """By the name of their modules' class."""
+    root, found = type(getattr(model, "_orig_mod", model)).__name__, defaultdict(list)
+    for parameter in model.parameters():
+        for owner, record in [*vars(parameter).get(backend.RECORDS, {}).items()]:
+            found[owner[1] if owner else root].append(record)
     return found
 
 
 def summary(model: nn.Module) -> Summary:
-    """Each kind of module that does work itself, how many run on dnnact, and why others do not."""
+    """Each kind of module that does work itself: how many run on dnnact, why the others do not,
+    and how many calls have run on dnnact or fallen back to PyTorch."""
     check_model("summary", model)
-    bypassed, folded = bypassed_modules(model), _folded_norms(model)
+    bypassed, compiled = bypassed_modules(model), _compiled_records(model)
+    has_run = any(module in RECORDS for module in model.modules())
+    folded = set() if has_run else _covered(model)
     unused = {m.out_proj for m in model.modules() if isinstance(m, nn.MultiheadAttention)}
     found: dict[str, Counter[str | None]] = defaultdict(Counter)
+    records = defaultdict(list, {name: [*own] for name, own in compiled.items()})
     for module in model.modules():
+        name, own = type(module).__name__, [RECORDS[module]] if module in RECORDS else []
+        records[name] += own
+        ran = [r for r in own or compiled.get(name, []) if r.calls or r.fallbacks]
         reason: str | None
-        if module in bypassed:
+        if ran:
+            reason = None if any(record.calls for record in ran) else next(iter(ran[0].fallbacks))
+        elif module in bypassed:
             reason = "in inference, TransformerEncoderLayer runs as one kernel of PyTorch's"
         elif module in unused:
             reason = "MultiheadAttention reads its weight, and never calls it"
-        elif (
-            [*module.children()]
-            and not [*module.parameters(recurse=False)]
-            and not parametrize.is_parametrized(module)
-        ):
-            continue
-        else:
+        elif is_listed(module) or parametrize.is_parametrized(module):
             reason = _why_not(module, folded)
-        found[type(module).__name__][reason] += 1
-    return Summary(
-        tuple(
-            Kind(name, counts.total(), counts[None], {r: n for r, n in counts.items() if r})
-            for name, counts in sorted(found.items(), key=lambda item: (-item[1][None], item[0]))
-        )
-    )
+        else:
+            continue
+        found[name][reason] += 1
+    kinds = []
+    for name, counts in sorted(found.items(), key=lambda item: (-item[1][None], item[0])):
+        calls = sum(record.calls for record in records[name])
+        fallbacks = sum((Counter(record.fallbacks) for record in records[name]), Counter[str]())
+        reasons = {reason: count for reason, count in counts.items() if reason}
+        kinds.append(Kind(name, counts.total(), counts[None], reasons, calls, dict(fallbacks)))
+    return Summary(tuple(kinds))

@@ -136,6 +136,16 @@ void find_memory_order(const Layout& layout, Dims& order) {
 
 Dims complete_order(const Dims& shape, const Dims& order) {
   Dims axes;
+  // PyTorch tells channels-last images by all of their strides, and its batch norm gets the
+  // gradients wrong if an axis of size 1 is out of place.
+  if (!order.empty() && order.back() == 1 && (shape.size() == 4 || shape.size() == 5) &&
+      order.size() < shape.size() && std::is_sorted(order.begin(), order.end() - 1)) {
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      if (axis != 1) axes.push_back(axis);
+    }
+    axes.push_back(1);
+    return axes;
+  }
   int next = 0;
   for (int axis = 0; axis < shape.size(); ++axis) {
     const bool ordered = std::find(order.begin(), order.end(), axis) != order.end();

@@ -30,7 +30,8 @@ int64_t element_count(const Dims& shape);
 // place.
 void find_memory_order(const Layout& layout, Dims& order);
 
-// Every axis, slowest first, given such an order.
+// Every axis, slowest first, given such an order. Axes of size 1 keep their places, except in
+// channels-last images.
 Dims complete_order(const Dims& shape, const Dims& order);
 
 Layout dense_layout(DType dtype, const Dims& shape, const Dims& order);

@@ -1,5 +1,6 @@
 #include "python/packed.h"
 
+#include "ops/fingerprint.h"
 #include "ops/packed_weight.h"
 #include "python/parameters.h"
 
@@ -24,6 +25,19 @@ py::object unpack(const PackedWeight& weight) {
   return plain.object;
 }
 
+// Of a tuple of arrays on the CPU, some of which may be None.
+py::bytes fingerprint(const py::tuple& arrays) {
+  std::string bytes;
+  for (const py::handle object : arrays) {
+    if (object.is_none()) continue;
+    Array array;
+    read_array(object, "weight", array);
+    if (array.device != kHost) refuse(Fault::kUnsupported, "weight must be on the CPU");
+    append_fingerprint(array.view, bytes);
+  }
+  return {bytes};
+}
+
 }  // namespace
 
 void bind_packed_weight(py::module_& module) {
@@ -33,6 +47,7 @@ void bind_packed_weight(py::module_& module) {
         return py::make_tuple(name_of(weight.layout().dtype), as_tuple(weight.layout().shape));
       });
   module.def("pack", pack);
+  module.def("fingerprint", fingerprint);
 }
 
 bool read_packed(py::handle object, Array& array) {

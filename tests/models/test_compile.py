@@ -73,6 +73,8 @@ def test_frozen_products_that_share_an_input(rows):
         return functional.scaled_dot_product_attention(*heads).transpose(1, 2).reshape(x.shape)
 
     layers, x = [torch.nn.Linear(8, 8, bias=i != 1) for i in range(3)], torch.randn(1, rows, 8)
+    for layer in layers:
+        layer.eval()
     torch.testing.assert_close(compiled(attend, True)(x), attend(x))
     assert {entry.shapes[1] for entry in dnnact.cache_entries()} == {(24 if rows > 3 else 8, 8)}
 
@@ -160,6 +162,7 @@ def test_it_needs_no_import_and_no_compiler_and_names_a_bad_option():
     done = run_python(
         """
         import sys, torch
+        torch.set_grad_enabled(False)
         model, x = torch.nn.Linear(4, 4), torch.ones(3, 4)
         torch.testing.assert_close(torch.compile(model, backend="dnnact")(x), model(x))
         print(sys.modules["dnnact"].cache_entries()[0].op, flush=True)

@@ -9,7 +9,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import dnnact.torch as dt
-from tests.support.networks import dense, residual
+from tests.support.networks import compiled, dense, operations, residual
 
 
 class Custom(nn.Module):
@@ -40,6 +40,7 @@ def a_child_sets_an_attribute(prepare):
 def eps_is_learned(prepare):
     class Model(Custom):
         def forward(self, x):
+            x = self.layer(x)
             return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + self.eps)
 
     model = Model(eps=nn.Parameter(torch.tensor(0.1)))
@@ -88,9 +89,9 @@ def sizes_are_computed_with(prepare):
 
 def shallow_copies_differ(prepare):
     model, x = prepare(nn.Conv2d(2, 2, 3)), torch.randn(1, 2, 9, 9)
-    twin, replica = copy.copy(model), model._replicate_for_data_parallel()
-    twin.stride, replica.weight, replica.bias = (2, 2), model.weight * 2, None
-    return model(x), twin(x), replica(x)
+    other, replica = copy.copy(model), model._replicate_for_data_parallel()
+    other.stride, replica.weight, replica.bias = (2, 2), model.weight * 2, None
+    return model(x), other(x), replica(x)
 
 
 def dropout_follows_a_schedule(prepare):
@@ -127,11 +128,6 @@ def _optimized(model):
     return dt.optimize(model, freeze=True)
 
 
-def _compiled(model):
-    torch.compiler.reset()
-    return torch.compile(model, backend="dnnact", options={"freeze": True})
-
-
 _BOTH_WAYS = [
     a_child_sets_an_attribute,
     eps_is_learned,
@@ -152,13 +148,15 @@ _IN_PLACE = [
 @pytest.mark.parametrize(
     ("case", "prepare"),
     [
-        *((case, _compiled) for case in _BOTH_WAYS),
+        *((case, compiled) for case in _BOTH_WAYS),
         *((case, _optimized) for case in _BOTH_WAYS + _IN_PLACE),
     ],
 )
 def test_the_plain_models_result(case, prepare):
-    results = []
-    for way in (prepare, lambda model: model):
+    results, models = [], []
+    for way in (lambda model: models.append(model) or prepare(model), lambda model: model):
         torch.manual_seed(0)
         results.append(case(way))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+    # The backend leaves a graph that needs grad to PyTorch, and says so.
+    assert operations() or (prepare is compiled and "needs grad" in str(dt.summary(models[0])))

@@ -18,7 +18,7 @@ from transformers.pytorch_utils import Conv1D
 
 import dnnact
 import dnnact.torch as dt
-from dnnact.torch._graph import frozen
+from dnnact.torch._lowering import frozen
 from tests.conftest import ROOT, needs_onednn
 from tests.support.networks import assert_like, dense, operations, randomized, residual
 
@@ -57,8 +57,13 @@ def pair(make, freeze=False):
 def test_each_kind_of_module(module, shape, used):
     plain = randomized(module)
     model, x = dt.optimize(copy.deepcopy(plain)), torch.randn(shape, requires_grad=True)
+    with torch.no_grad():
+        torch.testing.assert_close(model(x), plain(x))
+    assert operations() == used
+    dnnact.cache_clear()
     got, expected = model(x), plain(x)
-    assert operations() == used and got.stride() == expected.stride()
+    assert operations() == {part for name in used for part in name.split(":")}
+    assert got.stride() == expected.stride()
     gradients = [
         torch.autograd.grad(y.sin().sum(), [x, *m.parameters()])
         for y, m in ((got, model), (expected, plain))
@@ -117,6 +122,7 @@ def test_any_change_to_a_weight_or_statistic_shows(make):
             if tensor.is_floating_point():
                 change(tensor)
         assert_like(model(x), plain(x.double()))
+    assert {"linear", "conv"} & operations()
 
 
 @every_network
@@ -159,16 +165,16 @@ def test_freezing_follows_instances_load_state_dict_and_to(make, way):
     assert any(entry.params.get("packed") for entry in dnnact.cache_entries())
 
 
-def test_inference_tensors_stay_plain_and_packed_copies_die_with_their_model():
+def test_inference_tensors_are_packed_and_packed_copies_die_with_their_model():
     with torch.inference_mode():
         model, plain, x = pair(dense, freeze=True)
         assert_like(model(x), plain(x.double()))
-    assert not any(entry.params.get("packed") for entry in dnnact.cache_entries())
+    assert any(entry.params.get("packed") for entry in dnnact.cache_entries())
     model = pair(dense, freeze=True)[0]
     with torch.no_grad():
         model(x)
     (entry,) = vars(model[0].weight)[frozen._ATTRIBUTE].values()
-    packed = weakref.ref(entry.value)
+    packed = weakref.ref(entry[1])
     del model, entry
     gc.collect()
     assert packed() is None
@@ -209,6 +215,7 @@ def test_what_changes_later_is_honoured(prepare, change):
         if isinstance(handle, torch.utils.hooks.RemovableHandle):
             handle.remove()
     assert_like(results[1], results[0].double())
+    assert operations()
 
 
 class Counting(nn.Linear):
@@ -270,6 +277,7 @@ def test_what_dnnact_cannot_run_stays_with_pytorch():
     dt.optimize(model)
     with torch.autocast("cpu"):
         assert model[:3](x).dtype == torch.bfloat16
+    assert "autocast is on" in str(dt.summary(model)) and "gelu" in operations()
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         model(x[..., 1:])
     with pytest.raises(RuntimeError, match="same dtype"):
@@ -299,6 +307,9 @@ def test_restore(prepare, duplicate):
 def test_restore_reaches_a_wrapped_forward_and_the_first_releases_pickles():
     model, _, x = pair(dense)
     _wrap(model[0])
+    model(x)
+    assert "linear" in operations()
+    dnnact.cache_clear()
     dt.restore(model)(x)
     old, x, expected = pickle.loads((ROOT / "tests/data/3bee022/patched_model.pickle").read_bytes())
     torch.testing.assert_close(dt.restore(old)(x), expected.float())

@@ -12,6 +12,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 from torch.nn.utils import parametrize
 
+import dnnact
 import dnnact.torch as dt
 from tests.support.networks import dense, operations
 
@@ -23,10 +24,18 @@ pytestmark = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _dnnact_runs():
+    yield
+    assert operations()
+
+
 def prepared(prepare, *more):
     model, x = dense()
     expected = model.extend(more)(x)
+    dnnact.cache_clear()
     prepare(model)
+    torch.testing.assert_close(model(x), expected)
     return model, x, expected
 
 
@@ -62,6 +71,8 @@ def test_the_mlp_as_the_root(prepare):
     for candidate in (fx.symbolic_trace(mlp), fx.symbolic_trace(nn.Sequential(mlp))):
         torch.testing.assert_close(candidate(x), expected)
     torch.testing.assert_close(mlp(x=x), expected)
+    compiled = torch.compile(mlp, backend="eager", fullgraph=True)
+    torch.testing.assert_close(compiled(x), expected)
 
 
 def test_scripting_names_restore(prepare):
@@ -114,6 +125,7 @@ def test_undoing_keeps_what_has_changed_the_class_since(prepare, shards, mesh):
         model, "weight", nn.Tanh()
     )
     expected = model(x)
+    assert operations() == {"prelu"}
     handle.undo() if prepare is dt.patch else dt.restore(model)
     assert not isinstance(model, dt.PReLU) and type(model) is not nn.PReLU
     torch.testing.assert_close(model(x), expected)
@@ -129,11 +141,13 @@ def test_unusual_tensors(prepare, mesh):
     torch.testing.assert_close(masked.to_tensor(0), x.tanh().relu())
     assert not model[0](torch._efficientzerotensor(3)).any()
     torch.testing.assert_close(model[1](torch._neg_view(x.clone())), nn.functional.elu(-x))
+    torch.testing.assert_close(model(x), nn.functional.elu(x.tanh()))
 
 
 @pytest.mark.parametrize("grad", [False, True])
 def test_the_profiler_names_each_call(prepare, grad):
     model, x, _ = prepared(prepare)
+    dnnact.cache_clear()
     with torch.set_grad_enabled(grad), torch.profiler.profile() as profile:
         model(x)
     named = {event.name for event in profile.events() if event.name.startswith("dnnact::")}

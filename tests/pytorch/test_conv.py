@@ -7,7 +7,7 @@ from torch.nn import functional
 import dnnact
 import dnnact.torch as dt
 from dnnact._ops.binding import bind
-from dnnact.torch._operators import BACKWARD, FORWARD, for_schema
+from dnnact.torch._ops.operators import BACKWARD, FORWARD, for_schema
 from tests.conftest import needs_onednn
 
 pytestmark = [needs_onednn, pytest.mark.filterwarnings("ignore:Using padding='same'")]

@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 import dnnact
 import dnnact.torch as dt
 from dnnact._ops.binding import bind
-from dnnact.torch._operators import BACKWARD, FORWARD
+from dnnact.torch._ops.operators import BACKWARD, FORWARD
 from tests.support.reference import ACTIVATIONS
 
 # A function's name, its inputs' shapes, and its other arguments.

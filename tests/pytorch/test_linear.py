@@ -7,7 +7,7 @@ from torch.nn import functional
 import dnnact
 import dnnact.torch as dt
 from dnnact._ops.binding import bind
-from dnnact.torch._operators import BACKWARD, FORWARD
+from dnnact.torch._ops.operators import BACKWARD, FORWARD
 
 CASES = [(None, ""), (None, "br"), ("gelu", "b"), ("silu", "r"), ("tanh", "br")]
 every_case = pytest.mark.parametrize(("activation", "present"), CASES)

@@ -6,7 +6,7 @@ from torch import nn
 
 import dnnact.torch as dt
 from dnnact._ops.binding import bind
-from dnnact.torch._operators import FORWARD
+from dnnact.torch._ops.operators import FORWARD
 from tests.support import rows
 
 MODULES = [

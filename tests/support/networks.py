@@ -52,3 +52,8 @@ def operations():
 def assert_like(got, exact):
     assert got.dtype == torch.float32
     torch.testing.assert_close(got.double(), exact, atol=1e-4, rtol=1e-4)
+
+
+def compiled(model, freeze=True):
+    torch.compiler.reset()
+    return torch.compile(model, backend="dnnact", options={"freeze": freeze})

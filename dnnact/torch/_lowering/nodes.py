@@ -2,28 +2,22 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple
 
-import torch
 from torch.fx import Node
 from torch.nn import functional
 
-from dnnact._ops.traits import TRAITS
-from dnnact.torch._operators import FORWARD
+from dnnact.torch._ops.originals import package_of
 
+_WITHOUT_PARAMETERS = "relu relu6 selu silu mish sigmoid tanh hardsigmoid hardswish"
 # dnnact's name, and PyTorch's parameters with their defaults. `inplace` follows them.
 _ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
-    **{
-        name: (name, {})
-        for name in ("relu", "relu6", "selu", "mish", "sigmoid", "tanh", "hardswish")
-    },
+    **{name: (name, {}) for name in _WITHOUT_PARAMETERS.split()},
     "gelu": ("gelu", {"approximate": "none"}),
     "leaky_relu": ("leaky_relu", {"negative_slope": 0.01}),
     "elu": ("elu", {"alpha": 1.0}),
+    "celu": ("celu", {"alpha": 1.0}),
     "hardtanh": ("clip", {"min_val": -1.0, "max_val": 1.0}),
-    "silu": ("silu", {}),
-    "hardsigmoid": ("hardsigmoid", {}),
 }
 _CONSTANTS = {"silu": (1.0,), "hardsigmoid": (1 / 6, 0.5)}
 # None of these changes an argument or any state, unless it is told `inplace`, `out` or `training`.
@@ -35,14 +29,7 @@ _PURE = {
     *("reshape", "transpose", "permute", "t", "size", "item", "getattr", "getitem"),
     "scaled_dot_product_attention",
 }
-_NAMES: dict[Any, str] = {
-    getattr(space, name): name
-    for space in (operator, torch, functional)
-    for own in _PURE
-    for name in (own, own + "_")
-    if callable(getattr(space, name, None))
-} | {operator.truediv: "div", operator.iadd: "add_", getattr: "getattr"}
-_OPERATORS = {operator: name for name, operator in FORWARD.items() if f"linear:{name}" in TRAITS}
+_OPERATORS = {operator.truediv: "div", operator.iadd: "add_", getattr: "getattr"}
 
 
 class Activation(NamedTuple):
@@ -52,17 +39,20 @@ class Activation(NamedTuple):
     in_place: bool = False
 
 
-def is_known(function: object) -> bool:
-    return isinstance(function, BuiltinFunctionType | FunctionType) and function in _NAMES
+def known_name(function: Any) -> str | None:
+    """PyTorch's name for a function, or for the method of this name, if it is known here."""
+    if not isinstance(function, str):
+        if package_of(function) not in ("torch", "_operator", "builtins"):
+            return None
+        # Elsewhere in torch, the same names mean other things.
+        home = function.__module__ in ("torch", "torch._C._nn", functional.__name__, "_operator")
+        function = _OPERATORS.get(function, function.__name__ if home else "")
+    return str(function) if function.removesuffix("_") in _PURE else None
 
 
 def name_of(node: object) -> str | None:
-    """PyTorch's name for a function or method that is known here."""
-    if not isinstance(node, Node) or "out" in node.kwargs:
-        return None
-    if node.op == "call_method":
-        return str(node.target) if str(node.target).removesuffix("_") in _PURE else None
-    return _NAMES.get(node.target) if node.op == "call_function" else None
+    is_call = isinstance(node, Node) and node.op in ("call_method", "call_function")
+    return known_name(node.target) if is_call and "out" not in node.kwargs else None  # type: ignore[attr-defined]
 
 
 def arguments(node: Node, *required: str, **optional: Any) -> list[Any] | None:
@@ -74,20 +64,13 @@ def arguments(node: Node, *required: str, **optional: Any) -> list[Any] | None:
 
 
 def is_constant(value: Any) -> bool:
-    return (
-        all(map(is_constant, value))
-        if isinstance(value, list | tuple)
-        else not isinstance(value, Node)
-    )
+    is_sequence = isinstance(value, list | tuple)
+    return all(map(is_constant, value)) if is_sequence else not isinstance(value, Node)
 
 
 def activation_of(node: Node) -> Activation | None:
-    if known := node.meta.get("activation"):
-        return Activation(known[0], known[1], node.args[known[2]], known[3])
-    if node.op == "call_function" and node.target in _OPERATORS and not node.kwargs:
-        x, *params, backend = node.args
-        usable = backend is None and is_constant(params)
-        return Activation(_OPERATORS[node.target], tuple(params), x) if usable else None
+    if known := node.meta.get("activation"):  # a step
+        return Activation(known.name, known.params, node.args[0], known.in_place)
     spelt = name_of(node) or ""
     if spelt.removesuffix("_") not in _ACTIVATIONS:
         return None
@@ -98,18 +81,11 @@ def activation_of(node: Node) -> Activation | None:
     return Activation(name, (*found[1:-1], *_CONSTANTS.get(name, ())), found[0], found[-1])
 
 
-def mark_activation(
-    node: Node, name: str, params: tuple[Any, ...], position: int, in_place: bool = False
-) -> None:
-    """For a call of something else, whose argument at `position` is the activation's."""
-    node.meta["activation"] = name, params, position, in_place
-
-
-def batch_norm_of(node: Node) -> list[Any] | None:
-    """(x, mean, variance, weight, bias, eps), if it uses running statistics."""
-    if statistics := node.meta.get("batch_norm"):
-        return [node.args[1], *statistics]
-    if name_of(node) != "batch_norm" or node.target is not functional.batch_norm:
+def batch_norm_of(node: Node, rank: int | None = None) -> list[Any] | None:
+    """(x, mean, variance, weight, bias, eps), if it uses running statistics and takes that rank."""
+    if known := node.meta.get("batch_norm"):
+        return [node.args[1], *known[1:]] if rank is None or rank in known[0] else None
+    if node.target is not functional.batch_norm or not name_of(node):
         return None
     optional = {"weight": None, "bias": None, "training": False, "momentum": 0.1, "eps": 1e-5}
     found = arguments(node, "input", "running_mean", "running_var", **optional)
@@ -117,12 +93,12 @@ def batch_norm_of(node: Node) -> list[Any] | None:
 
 
 def _is_pure(node: Node) -> bool:
-    if node.op in ("placeholder", "get_attr") or "step" in node.meta or batch_norm_of(node):
-        return True
     name = name_of(node)
     if name in _ACTIVATIONS or "activation" in node.meta:
         activation = activation_of(node)
         return activation is not None and not activation.in_place
+    if node.op in ("placeholder", "get_attr") or "step" in node.meta or batch_norm_of(node):
+        return True
     return name in _PURE and name not in ("batch_norm", "dropout")
 
 
@@ -137,6 +113,5 @@ def is_undisturbed(group: Sequence[Node]) -> bool:
 def can_merge(nodes: Iterable[Node]) -> bool:
     """Whether one call in the place of the last can stand for them all."""
     group = sorted(set(nodes))
-    return all(user in group for node in group[:-1] for user in node.users) and is_undisturbed(
-        group
-    )
+    is_closed = all(user in group for node in group[:-1] for user in node.users)
+    return is_closed and is_undisturbed(group)

@@ -12,9 +12,9 @@ from dnnact._cache.cache import Cache, selected_plans
 from dnnact._errors import describe
 from dnnact._interop.packed import PackedWeight
 from dnnact._ops.traits import TRAITS
-from dnnact.torch import _composite, _layouts
-from dnnact.torch._operators import BACKWARD, FORWARD, LIBRARY, for_schema, options, split
-from dnnact.torch._packed import WithPackedWeight, as_tensor
+from dnnact.torch._ops import composite, layouts
+from dnnact.torch._ops.operators import BACKWARD, FORWARD, LIBRARY, for_schema, options, split
+from dnnact.torch._ops.packed import WithPackedWeight, as_tensor
 from dnnact.torch._private import is_batched, is_observed, is_transformed
 
 # As in PyTorch, these keep their result, so their input may be changed afterwards. A real parameter
@@ -25,6 +25,10 @@ _SAVES_RESULT = {
     if t["has_from_output"] and "real" not in t["parameters"].values()
 }
 _HALVES = (torch.float16, torch.bfloat16)
+# Saved first. If a checkpoint is recomputed by PyTorch's operation, or ran on it at first, then the
+# shapes differ, and it raises instead of mistaking one saved tensor for another.
+with torch.inference_mode(False):
+    MARKER = torch.empty(0, 7, 0, 11, dtype=torch.uint8, device="cpu")
 
 
 def _placeholder(
@@ -59,7 +63,7 @@ def gradients(
     extra = [kept] if TRAITS[name]["kept"] else []
     if is_transformed() or is_batched(incoming):
         with torch.enable_grad():
-            found = _composite.backward(name, incoming, _leaves(inputs), params, from_output)
+            found = composite.backward(name, incoming, _leaves(inputs), params, from_output)
         return [g if needed else None for g, needed in zip(found, needs, strict=True)]
     with Cache._around(plans):
         return _spread(
@@ -75,14 +79,14 @@ def _save(name: str, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         reads = tensors[1].requires_grad, tensors[0].requires_grad, *reads[2:]
     saved = [x if read else None for x, read in zip(tensors, reads, strict=True)]
     ctx.layouts = [
-        None if read or x is None else (x.shape, x.dtype, _layouts.axis_order(x))
+        None if read or x is None else (x.shape, x.dtype, layouts.axis_order(x))
         for x, read in zip(tensors, reads, strict=True)
     ]
     kept = output[1:] if TRAITS[name]["kept"] else []
     if kept:
         ctx.mark_non_differentiable(*kept)
         ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*([output] if name in _SAVES_RESULT else saved), *kept)
+    ctx.save_for_backward(MARKER, *([output] if name in _SAVES_RESULT else saved), *kept)
 
 
 def _spread(gradients: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor | None]:
@@ -93,26 +97,16 @@ def _spread(gradients: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor |
 def _derivative(name: str, ctx: Any, incoming: Any) -> tuple[Tensor | None, ...]:
     count = len(ctx.layouts)
     others = [None] * (len(ctx.needs_input_grad) - count)
-    if name in _composite.DERIVATIVES:
-        return _composite.DERIVATIVES[name](incoming, ctx.layouts[0][0]), *others
+    if name in composite.DERIVATIVES:
+        return composite.DERIVATIVES[name](incoming, ctx.layouts[0][0]), *others
     incoming = incoming[0] if TRAITS[name]["kept"] else incoming
     if incoming is None:
         return (None,) * len(ctx.needs_input_grad)
-    saved = ctx.saved_tensors
+    saved = ctx.saved_tensors[1:]
     pairs = zip(saved[:count], ctx.layouts, strict=True)
     inputs = [x if layout is None else _placeholder(incoming, *layout) for x, layout in pairs]
-    needs, from_output = ctx.needs_input_grad[:count], name in _SAVES_RESULT
-    return *gradients(
-        name,
-        incoming,
-        inputs,
-        ctx.params,
-        ctx.backend,
-        from_output,
-        needs,
-        ctx.plans,
-        *saved[count:],
-    ), *others
+    how = ctx.params, ctx.backend, name in _SAVES_RESULT, ctx.needs_input_grad[:count], ctx.plans
+    return *gradients(name, incoming, inputs, *how, *saved[count:]), *others
 
 
 def _save_backward(name: str, ctx: Any, inputs: Sequence[Any], output: object) -> None:
@@ -126,13 +120,13 @@ def _second_derivative(name: str, ctx: Any, cotangents: Sequence[Tensor]) -> tup
     deeper = torch.is_grad_enabled()
     with torch.enable_grad():
         leaves = _leaves(ctx.saved_tensors)
-        first = _composite.backward(name, leaves[0], leaves[1:], ctx.params, ctx.from_output)
+        first = composite.backward(name, leaves[0], leaves[1:], ctx.params, ctx.from_output)
         pairs = zip(first, _spread(cotangents, ctx.needs), strict=True)
         live = [(g, c.to(g.dtype)) for g, c in pairs if c is not None and g.requires_grad]
         second: Sequence[Tensor | None] = [None] * len(leaves)
         if live:
             outputs, weights = zip(*live, strict=True)
-            second = _composite.gradients_of(
+            second = composite.gradients_of(
                 outputs, leaves, weights, create_graph=deeper, allow_unused=True
             )
     return *second, *[None] * (ctx.count - len(leaves))
@@ -206,8 +200,8 @@ def record_forward(
     tensors, prototype = _as_tensors(name, inputs)
     if is_transformed():
         if not torch.compiler.is_compiling():
-            _layouts.layouts_of(name, tensors, params)
-        result = _composite.forward(name, tensors, for_schema(name, params))
+            layouts.layouts_of(name, tensors, params)
+        result = composite.forward(name, tensors, for_schema(name, params))
     elif torch.compiler.is_compiling():
         result = _call_operator(name, tensors, params, backend)
     else:

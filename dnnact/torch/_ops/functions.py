@@ -7,15 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dnnact import _core
 from dnnact._errors import suggestion
 from dnnact._interop import any_recorded
 from dnnact._interop.packed import PackedWeight
 from dnnact._ops import binding
 from dnnact._ops.masks import TWO_INPUT
 from dnnact._ops.traits import FUSIONS, PUBLIC_NAMES, TRAITS
-from dnnact.torch._autograd import record_forward
-from dnnact.torch._direct import call_core
-from dnnact.torch._private import is_observed
+from dnnact.torch._ops.autograd import record_forward
+from dnnact.torch._private import is_observed, is_profiling
 
 # PyTorch's autocast runs these in the lower precision, and those in float32 on a GPU.
 _LOWER_PRECISION = {
@@ -41,19 +41,27 @@ def _autocast(name: str, value: Any) -> Any:
     return value.float() if device == "cuda" else value
 
 
+def call_core(
+    name: str, inputs: Sequence[Any], params: Sequence[Any], out: Any = None, backend: Any = None
+) -> Any:
+    """Skips PyTorch's dispatcher, but not its profiler."""
+    if not is_profiling():
+        return _core.forward(name, inputs, params, out, backend)
+    with torch.profiler.record_function(f"dnnact::{name.replace(':', '_')}"):
+        return _core.forward(name, inputs, params, out, backend)
+
+
 def apply(
     name: str, inputs: tuple[Any, ...], params: Sequence[Any], backend: str | None = None
 ) -> Tensor:
     if name in _LOWER_PRECISION or name in _FLOAT32_ON_GPU:
         # A residual is an addition's input, which autocast leaves alone.
         inputs = (*[_autocast(name, x) for x in inputs[:3]], *inputs[3:])
-    if is_observed(inputs[0]) or any(
-        is_observed(x) for x in inputs[1:] if x is not None and type(x) is not PackedWeight
-    ):
+    others = [x for x in inputs[1:] if x is not None and type(x) is not PackedWeight]
+    if is_observed(inputs[0]) or any(is_observed(x) for x in others) or any_recorded(inputs):
         return record_forward(name, inputs, params, backend)
-    if any_recorded(inputs):
-        return record_forward(name, inputs, params, backend)
-    return call_core(name, inputs, params, None, backend)
+    result: Tensor = call_core(name, inputs, params, None, backend)
+    return result
 
 
 def _unmasked(x: Any, other: Any) -> Any:

@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from dnnact._errors import UnsupportedError
 from dnnact._ops.traits import TRAITS
-from dnnact.torch._layouts import aligned
-from dnnact.torch._operators import BACKWARD
+from dnnact.torch._ops.layouts import aligned
+from dnnact.torch._ops.operators import BACKWARD
 
 
 def _clip(x: Tensor, min: float | None, max: float | None) -> Tensor:

@@ -9,6 +9,7 @@ Backward returns only the gradients that are needed. Where forward can keep some
     dnnact::linear_gelu_backward(incoming, ..., from_output, needs, kept) -> Tensor[]
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -16,10 +17,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.flop_counter import register_flop_formula
 
 from dnnact import _core
 from dnnact._ops.traits import TRAITS
-from dnnact.torch import _layouts
+from dnnact.torch._ops import layouts
 
 LIBRARY = torch.library.Library("dnnact", "DEF")
 _SCHEMA_TYPES = {
@@ -86,14 +88,22 @@ def _backward(name: str, incoming: Tensor, *arguments: Any) -> list[Tensor]:
 
 def _fake_forward(name: str, *arguments: Any) -> Any:
     _, *keep = options(name, arguments)
-    found = _layouts.empty_results(name, *_for_core(name, arguments))
+    found = layouts.empty_results(name, *_for_core(name, arguments))
     return found[0] if not keep else found if keep[0] else found[:1]
 
 
 def _fake_backward(name: str, _incoming: Tensor, *arguments: Any) -> list[Tensor]:
-    gradients = _layouts.empty_gradients(name, *_for_core(name, arguments))
+    gradients = layouts.empty_gradients(name, *_for_core(name, arguments))
     pairs = zip(gradients, options(name, arguments)[2], strict=True)
     return [gradient for gradient, needed in pairs if needed and gradient is not None]
+
+
+def _flops(name: str, backward: bool, *shapes: Any, out_shape: Any, **_: Any) -> int:
+    """Each element of a product's result takes a row of the weight, and so does each gradient."""
+    result, weight = (shapes[0], shapes[2]) if backward else (out_shape, shapes[1])
+    passes = sum(options(name, shapes[1:])[2][:2]) if backward else 1
+    elements = math.prod(result[0] if type(result) is list else result)
+    return int(2 * passes * elements * math.prod(weight[1:]))
 
 
 def _define(name: str, backward: bool) -> Any:
@@ -120,7 +130,10 @@ def _define(name: str, backward: bool) -> Any:
     torch.library.register_fake(
         qualified, partial(_fake_backward if backward else _fake_forward, name), lib=LIBRARY
     )
-    return getattr(torch.ops.dnnact, operator).default
+    packet = getattr(torch.ops.dnnact, operator)
+    if name.partition(":")[0] in ("linear", "conv"):
+        register_flop_formula(packet)(partial(_flops, name, backward))
+    return packet.default
 
 
 FORWARD = {name: _define(name, backward=False) for name in TRAITS}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
-from dnnact.torch._graph.nodes import arguments, can_merge, name_of
+from dnnact.torch._lowering.nodes import arguments, can_merge, name_of
 
 # A pattern is a number, a variable's name, a list of alternatives, or (operation, *operands).
 _Bindings = dict[str, Any]
@@ -64,9 +64,8 @@ def _operands(operation: str, node: Any) -> list[tuple[Any, ...]]:
         extra = {"unbiased": True} if name == "var" else {}
         found = arguments(node, "input", "dim", **extra, keepdim=False)
         wanted = [*[False] * len(extra), True]
-        return (
-            [(found[0],)] if found and found[1] in (-1, [-1], (-1,)) and found[2:] == wanted else []
-        )
+        fits = found and found[1] in (-1, [-1], (-1,)) and found[2:] == wanted
+        return [(found[0],)] if found and fits else []
     if node.kwargs:
         return []
     return [node.args, node.args[::-1]] if name in ("add", "mul") else [node.args]

@@ -1,0 +1,75 @@
+"""dnnact's calls that stand for PyTorch's, or raise Fallback. Each gives PyTorch's strides, and has
+autograd keep no tensor that PyTorch would let its caller edit."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dnnact.torch._ops.fallback import STRIDED, check, compute, require
+from dnnact.torch._ops.in_place import apply_in_place
+from dnnact.torch._ops.strides import dense, is_dense, restrided, result_strides
+
+
+def activate(x: Tensor, name: str, params: Sequence[Any], in_place: bool = False) -> Tensor:
+    check(x)
+    if in_place:
+        is_writable = torch.is_inference_mode_enabled() or not x.is_inference()
+        require(is_writable and not x.is_neg() and 0 not in x.stride())
+        return compute(name, (x,), params, apply_in_place)
+    strides = result_strides(name, x)
+    return restrided(compute(name, (x,), params), strides)
+
+
+def gate(x: Tensor, up: Tensor, name: str, params: Sequence[Any]) -> Tensor:
+    check(x, up)
+    require(up is not None and x.shape == up.shape)
+    require(x.is_contiguous() and up.is_contiguous(), STRIDED)
+    return restrided(compute(f"gated_activation:{name}", (x, up), params), dense(x.shape))
+
+
+def softmax(x: Tensor, name: str, dim: Any) -> Tensor:
+    check(x)
+    require(type(dim) is int and x.dim() > 0)
+    return restrided(compute(name, (x.contiguous(),), (dim,)), dense(x.shape))
+
+
+def _copies(tensors: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple([None if tensor is None else tensor.clone() for tensor in tensors])
+
+
+def _is_copied(name: str, x: Tensor, dtype: Any = None) -> bool:
+    """Of PyTorch's operations for an RMS norm, only a square keeps x, and not after a cast."""
+    is_cast = x.element_size() == 2 or (dtype is not None and x.dtype is not torch.float32)
+    return torch.is_grad_enabled() and (name == "layer_norm" or is_cast or not x.requires_grad)
+
+
+def written_norm(x: Tensor, name: str, eps: Any, dtype: Any, *parameters: Any) -> Tensor:
+    """`dtype` is what the formula's casts end in: None, a dtype, or a tensor that has it."""
+    check(x, *parameters)
+    require(type(eps) in (int, float) and getattr(dtype, "dtype", dtype) in (None, x.dtype))
+    require(is_dense(x), STRIDED)
+    inputs = _copies((x, *parameters)) if _is_copied(name, x, dtype) else (x, *parameters)
+    return restrided(compute(name, inputs, (eps,)), x.stride())
+
+
+def normalize(x: Tensor, name: str, shape: Sequence[int], eps: Any, *parameters: Any) -> Tensor:
+    """Over the last axes, whose sizes are `shape`."""
+    check(x)
+    # Beside a half, PyTorch's layer norm takes parameters in float32.
+    is_mixed = name == "layer_norm" and x.element_size() == 2 and parameters[0] is not None
+    check(*parameters if is_mixed and parameters[0].dtype is torch.float32 else (x, *parameters))
+    require(isinstance(shape, list | tuple) and x.shape[-len(shape) :] == (shape := tuple(shape)))
+    require(shape and all(tensor is None or tensor.shape == shape for tensor in parameters))
+    # The default eps of a half differs between PyTorch's versions.
+    require(eps is not None or (name == "rms_norm" and x.element_size() > 2))
+    inputs = (x.contiguous(), *parameters)
+    if name == "rms_norm":
+        require(is_dense(x), STRIDED)
+        inputs = _copies(inputs) if _is_copied(name, x) else inputs
+    if len(shape) > 1:
+        inputs = tuple([None if t is None else t.flatten(-len(shape)) for t in inputs])
+    y = compute(name, inputs, (torch.finfo(x.dtype).eps if eps is None else eps,))
+    y = y.view(x.shape).clone() if len(shape) > 1 else y
+    return restrided(y.to(x.dtype) if is_mixed else y, dense(x.shape))
