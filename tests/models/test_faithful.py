@@ -21,7 +21,16 @@ import dnnact.torch as dt
 from dnnact.torch._lowering import frozen
 from tests.conftest import needs_onednn, run_python
 from tests.support.models import GatedMlp
-from tests.support.networks import assert_like, compiled, dense, operations, randomized, residual
+from tests.support.networks import (
+    IS_TORCH_2_6,
+    assert_like,
+    compiled,
+    dense,
+    needs_jit,
+    operations,
+    randomized,
+    residual,
+)
 
 
 def optimized(model, freeze=True):
@@ -100,6 +109,8 @@ def test_a_hook_is_removed_before_backward(prepare, place):
 
 @both_ways
 def test_a_checkpoint_keeps_its_dropout_mask(prepare):
+    if IS_TORCH_2_6 and prepare is compiled:
+        pytest.skip("transformers' BERT does not compile there")
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
     plain = transformers.BertModel(transformers.BertConfig(num_hidden_layers=2, **sizes))
     plain.gradient_checkpointing_enable({"use_reentrant": False})
@@ -111,6 +122,24 @@ def test_a_checkpoint_keeps_its_dropout_mask(prepare):
     torch.testing.assert_close(gradients[0].double(), gradients[1], atol=1e-3, rtol=1e-3)
     linear = kinds_of(model)["Linear"]
     assert linear.calls if prepare is optimized else "needs grad" in next(iter(linear.fallbacks))
+
+
+class Dropping(nn.Linear):
+    def forward(self, x):
+        def block(x):
+            return functional.dropout(functional.linear(x, self.weight, self.bias)).square()
+
+        return checkpoint(block, x, use_reentrant=False)
+
+
+def test_a_checkpoint_inside_a_compiled_graph_keeps_its_dropout_mask():
+    model, x, gradients = Dropping(8, 8), torch.randn(50, 8), []
+    plain = copy.deepcopy(model).double()
+    for owner, call, given in ((model, compiled(model), x), (plain, plain, x.double())):
+        torch.manual_seed(0)
+        gradients.append(torch.autograd.grad(call(given).sum(), owner.weight)[0])
+    assert_like(*gradients)
+    assert "needs grad" in str(dt.summary(model))
 
 
 @needs_onednn
@@ -314,8 +343,8 @@ class Method(nn.Module):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: torch.jit.script(nn.Sequential(nn.Linear(8, 8), nn.ReLU())),
-        lambda: torch.jit.trace(nn.Linear(8, 8), torch.ones(8)),
+        pytest.param(lambda: torch.jit.script(nn.Sequential(nn.Linear(8, 8))), marks=needs_jit),
+        pytest.param(lambda: torch.jit.trace(nn.Linear(8, 8), torch.ones(8)), marks=needs_jit),
         *(Builtin, Method, lambda: nn.LazyLinear(8)),
     ],
 )
@@ -338,7 +367,8 @@ def test_forward_is_a_method():
     assert (forward.__self__, forward.__name__) == (model, "forward")
     assert_like(forward.__func__(model, x), exact(model, x))
     assert "linear" in operations()
-    assert_like(torch.jit.trace(forward, x)(x), exact(model, x))
+    if hasattr(torch.jit, "trace"):
+        assert_like(torch.jit.trace(forward, x)(x), exact(model, x))
 
 
 class WrittenNorm(nn.Linear):

@@ -3,7 +3,6 @@
 import copy
 import io
 
-import onnxruntime
 import pytest
 import torch
 from torch import distributed, fx, nn
@@ -14,7 +13,7 @@ from torch.nn.utils import parametrize
 
 import dnnact
 import dnnact.torch as dt
-from tests.support.networks import dense, operations
+from tests.support.networks import IS_TORCH_2_6, dense, needs_jit, operations
 
 pytestmark = [
     pytest.mark.parametrize("prepare", [dt.patch, dt.optimize]),
@@ -42,17 +41,28 @@ def prepared(prepare, *more):
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_onnx(prepare, dynamo, tmp_path):
     model, x, expected = prepared(prepare, dt.Activation("silu", beta=2.0))
+    onnxruntime = pytest.importorskip("onnxruntime")
     torch.onnx.export(model.eval(), (x,), tmp_path / "m.onnx", dynamo=dynamo, input_names=["x"])
     (got,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"x": x.numpy()})
     torch.testing.assert_close(torch.from_numpy(got), expected)
 
 
+def strictnesses(prepare):
+    """PyTorch 2.6 takes the parameters of a module with a `forward` of its own for inputs."""
+    return [False] if IS_TORCH_2_6 and prepare is dt.optimize else [False, True]
+
+
 def test_exports_hold_only_pytorchs_operators(prepare):
     model, x, expected = prepared(prepare, nn.PReLU(), nn.ReLU(True), dt.Softmax(1))
-    for strict in (False, True):
+    for strict in strictnesses(prepare):
         program = torch.export.export(model, (x,), strict=strict)
         assert not [node for node in program.graph.nodes if "dnnact" in str(node.target)]
         torch.testing.assert_close(program.module()(x), expected)
+
+
+@needs_jit
+def test_a_trace_holds_only_pytorchs_operators(prepare):
+    model, x, expected = prepared(prepare, nn.PReLU(), nn.ReLU(True), dt.Softmax(1))
     file = io.BytesIO()
     torch.jit.save(torch.jit.trace(model, x), file)
     traced = torch.jit.load(io.BytesIO(file.getvalue()))
@@ -65,16 +75,17 @@ def test_the_mlp_as_the_root(prepare):
     expected = mlp(x)
     prepare(mlp)
     shapes = {"x": {0: torch.export.Dim("rows")}}
-    for strict in (False, True):
+    for strict in strictnesses(prepare):
         program = torch.export.export(mlp, (x[:3],), dynamic_shapes=shapes, strict=strict)
         torch.testing.assert_close(program.module()(x), expected)
     for candidate in (fx.symbolic_trace(mlp), fx.symbolic_trace(nn.Sequential(mlp))):
         torch.testing.assert_close(candidate(x), expected)
-    torch.testing.assert_close(mlp(x=x), expected)
+    torch.testing.assert_close([mlp(x=x), mlp(x)], [expected] * 2)
     compiled = torch.compile(mlp, backend="eager", fullgraph=True)
     torch.testing.assert_close(compiled(x), expected)
 
 
+@needs_jit
 def test_scripting_names_restore(prepare):
     model, x, expected = prepared(prepare)
     for part in (model, model[1], model[2]):
@@ -110,6 +121,9 @@ def test_transforms_and_checkpointing(prepare):
     )
 
 
+needs_sharding = pytest.mark.skipif(IS_TORCH_2_6, reason="the plain model cannot be sharded either")
+
+
 @pytest.fixture
 def mesh():
     distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
@@ -117,7 +131,7 @@ def mesh():
     distributed.destroy_process_group()
 
 
-@pytest.mark.parametrize("shards", [False, True])
+@pytest.mark.parametrize("shards", [False, pytest.param(True, marks=needs_sharding)])
 def test_undoing_keeps_what_has_changed_the_class_since(prepare, shards, mesh):
     model, x = nn.PReLU(), -torch.ones(2)
     handle = prepare(model)
@@ -132,6 +146,7 @@ def test_undoing_keeps_what_has_changed_the_class_since(prepare, shards, mesh):
     assert shards or type(parametrize.remove_parametrizations(model, "weight")) is nn.PReLU
 
 
+@needs_sharding
 def test_unusual_tensors(prepare, mesh):
     model, x = nn.Sequential(nn.Tanh(), nn.ELU(inplace=True)), torch.randn(4, 3)
     prepare(model)

@@ -16,6 +16,7 @@ import dnnact
 import dnnact.torch as dt
 from dnnact._ops.binding import bind
 from dnnact.torch._ops.operators import BACKWARD, FORWARD
+from tests.support.networks import needs_jit
 from tests.support.reference import ACTIVATIONS
 
 # A function's name, its inputs' shapes, and its other arguments.
@@ -104,7 +105,9 @@ def block_in_torch(x, bias):
         lambda f: lambda *a: checkpoint(f, *a, use_reentrant=False),
         lambda f: lambda *a: checkpoint(f, *a, use_reentrant=True),
         lambda f: torch.vmap(f, in_dims=(0, None)),
-        lambda f: torch.jit.trace(f, (torch.ones(2, 9), torch.ones(9))),
+        pytest.param(
+            lambda f: torch.jit.trace(f, (torch.ones(2, 9), torch.ones(9))), marks=needs_jit
+        ),
     ],
     ids=["eager", "compile", "dynamic", "checkpoint", "reentrant", "vmap", "trace"],
 )

@@ -21,6 +21,8 @@ SIZES = st.sampled_from([1, 1, 2, 3, 4])
 @st.composite
 def tensors(draw, shape):
     """In any order of axes, with gaps, and with any stride along an axis of size 1."""
+    if draw(st.integers(0, 4)) == 0:
+        return torch.randn(shape)
     rank = len(shape)
     usual = [[*range(rank)], [0, *range(2, rank), 1][:rank]]
     order = draw(st.sampled_from(usual) | st.permutations(range(rank)))
@@ -33,12 +35,13 @@ def tensors(draw, shape):
     return torch.randn(step).as_strided(shape, strides)
 
 
-def check(plain, x, grad, freeze=False):
-    model = dt.optimize(copy.deepcopy(plain.eval()), freeze=freeze)
+def check(model, x, grad, freeze=False):
+    exact = copy.deepcopy(model.eval()).double()(x.double())
     with torch.set_grad_enabled(grad):
-        got, expected = model(x), plain(x)
-        assert (got.shape, got.stride()) == (expected.shape, expected.stride())
-        torch.testing.assert_close(got.double(), plain.double()(x.double()), atol=1e-4, rtol=1e-4)
+        expected = model(x)
+        got = dt.optimize(model, freeze=freeze)(x)
+    assert (got.shape, got.stride()) == (expected.shape, expected.stride())
+    torch.testing.assert_close(got.double(), exact, atol=1e-4, rtol=1e-4)
 
 
 BY_ROWS = {

@@ -3,11 +3,15 @@
 The release guard's pickles name `Block`, so it must stay here.
 """
 
+import pytest
 import torch
 from torch import nn
 
 import dnnact
 from tests.support.models import GatedMlp
+
+needs_jit = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="TorchScript is gone")
+IS_TORCH_2_6 = torch.__version__ < (2, 7)
 
 
 def randomized(model):

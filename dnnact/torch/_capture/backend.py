@@ -96,7 +96,7 @@ def compile_graph(
             return found
 
         def count(reason: str, steps: Sequence[Any]) -> None:
-            for owner in (owner for step in steps for owner in step.owners):
+            for owner in [owner for step in steps for owner in step.owners] or [None]:
                 record_of(owner).fallbacks[reason] += 1
 
         program, steps = lowered(True)

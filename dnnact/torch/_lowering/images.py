@@ -111,8 +111,10 @@ class Conv(ImageStep):
         last = self._rank == 4 and (
             is_channels_last(weight) or (x is given and is_channels_last(x))
         )
-        if last and self._options[3] > 1 and weight.shape[2:] == (1, 1):
-            require(torch.get_num_threads() > 1, STRIDED)  # else PyTorch joins the groups' results
+        if last:  # in these cases, PyTorch's layout depends on which kernel it chooses
+            require(x.numel() > len(x) and weight.numel() > len(weight), STRIDED)
+            is_grouped_pointwise = self._options[3] > 1 and weight.shape[2:] == (1, 1)
+            require(not is_grouped_pointwise or torch.get_num_threads() > 1, STRIDED)
         if torch.is_grad_enabled() and self._options[1] == "same":
             x = x.clone()  # PyTorch may save a padded copy, and so let x be edited
         elif x is given and self.stays_channels_last and not last:

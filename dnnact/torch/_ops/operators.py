@@ -38,14 +38,14 @@ _SCHEMA_TYPES = {
 
 
 def for_schema(name: str, params: Sequence[Any]) -> tuple[Any, ...]:
-    """The core's parameters as an operator takes them."""
+    """The core's parameters as an operator takes them. Dynamo 2.6 cannot trace `int | float`."""
 
     def converted(kind: str, value: Any) -> Any:
         if kind == "padding" and isinstance(value, str) and value in ("same", "valid"):
             return None if value == "same" else [0]
-        if kind in ("shape", "sizes", "padding") and not isinstance(value, list | tuple):
+        if kind in ("shape", "sizes", "padding") and not isinstance(value, (list, tuple)):
             return [value]
-        if kind == "seed" and isinstance(value, int | np.integer) and 2**63 <= value < 2**64:
+        if kind == "seed" and isinstance(value, (int, np.integer)) and 2**63 <= value < 2**64:
             return int(value) - 2**64
         return value
 

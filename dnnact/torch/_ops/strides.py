@@ -48,10 +48,8 @@ def result_strides(name: str, x: Tensor) -> _Sizes:
         return dense(shape, True)
     strides = torch.empty_like(x).stride()
     # A formula of several operations may move an axis of size 1 that lies anywhere but first.
-    odd = [
-        step for size, step in zip(shape, strides, strict=True) if size == 1 and step != x.numel()
-    ]
-    require(not odd or name in _PRESERVING or strides == dense(shape), STRIDED)
+    is_settled = 1 not in shape[1:] and (shape[0] > 1 or strides[0] == x.numel())
+    require(is_settled or name in _PRESERVING or strides == dense(shape), STRIDED)
     return strides
 
 
