@@ -8,7 +8,7 @@ from dnnact._errors import describe
 from dnnact.torch._capture.method import is_listed
 from dnnact.torch._lowering import frozen
 from dnnact.torch._nn.patch import check_model, new_forward, swap_activations, take_forward, unswap
-from dnnact.torch._ops.fallback import RECORDS
+from dnnact.torch._ops.fallback import record_of
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -16,7 +16,7 @@ _Model = TypeVar("_Model", bound=nn.Module)
 def _reset(model: nn.Module) -> None:
     for module in model.modules():
         take_forward(module)
-        RECORDS.pop(module, None)
+        record_of(module).clear()
     frozen.forget(model.parameters())
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -24,6 +25,13 @@ without_dispatch_modes: Any = _python_dispatch._disable_current_modes
 is_autocasting = _C._is_any_autocast_enabled
 # It is truthy within a call of a compiled function, even in frames that Dynamo skips.
 in_compiled_call = _C._dynamo.eval_frame.get_eval_frame_callback
+# Every step asks these.
+_dispatch_modes, _function_modes = _C._len_torch_dispatch_stack, _C._len_torch_function_stack
+_is_tracing, _is_functorch_on = _C._is_tracing, _C._are_functorch_transforms_active
+is_profiling: Callable[[], Any] = partial(vars(profiler).get, "_is_profiler_enabled", False)
+global_hooks: Callable[[], tuple[dict[int, Any], ...]] = partial(
+    operator.itemgetter(*(f"_global{name}" for name in HOOKS)), vars(modules)
+)
 
 
 def is_observed(x: Any) -> bool:
@@ -47,9 +55,10 @@ def is_traced() -> bool:
     return _C._is_tracing() or is_transformed()
 
 
-def is_intercepted() -> bool:
+def is_intercepted() -> Any:
     """Whether a mode, a tracer or a transform has a say in what PyTorch's calls do."""
-    return bool(_C._len_torch_dispatch_stack() or _C._len_torch_function_stack() or is_traced())
+    has_mode = _dispatch_modes() or _function_modes()
+    return has_mode or _is_tracing() or _is_functorch_on() or forward_ad._current_level >= 0
 
 
 def active_modes() -> list[Any]:
@@ -59,10 +68,10 @@ def active_modes() -> list[Any]:
     return [mode for mode in stack if type(mode) is not _device.DeviceContext]
 
 
-def is_watched() -> bool:
+def is_watched() -> Any:
     """Whether anything would notice that calls are fused, or that a child is not called."""
     is_seen = is_intercepted() and (is_traced() or active_modes())
-    return bool(is_seen or is_autocasting() or any(global_hooks()))
+    return is_seen or is_autocasting() or any(global_hooks())
 
 
 def is_batched(incoming: Tensor) -> bool:
@@ -79,15 +88,6 @@ def is_exporting() -> bool:
     if torch.compiler.is_compiling():
         return bool(getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)())
     return bool(_C._is_tracing())
-
-
-def is_profiling() -> bool:
-    return bool(profiler._is_profiler_enabled)
-
-
-def global_hooks() -> tuple[dict[int, Any], ...]:
-    before = modules._global_forward_pre_hooks, modules._global_backward_pre_hooks
-    return *before, modules._global_forward_hooks, modules._global_backward_hooks
 
 
 def fuser_methods() -> dict[tuple[type, ...], Any]:

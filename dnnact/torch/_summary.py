@@ -14,7 +14,7 @@ from dnnact.torch._capture import backend
 from dnnact.torch._capture.method import MOST_LEVELS, forward_of, is_listed
 from dnnact.torch._nn.activations import Activation, DropIn
 from dnnact.torch._nn.patch import bypassed_modules, check_model, find_swap, new_forward
-from dnnact.torch._ops.fallback import RECORDS, Record
+from dnnact.torch._ops.fallback import Record, record_of
 from dnnact.torch._private import PLAIN_TYPES
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -109,13 +109,13 @@ def summary(model: nn.Module) -> Summary:
     and how many calls have run on dnnact or fallen back to PyTorch."""
     check_model("summary", model)
     bypassed, compiled = bypassed_modules(model), _compiled_records(model)
-    has_run = any(module in RECORDS for module in model.modules())
-    folded = set() if has_run else _covered(model)
+    counted = {m: r for m in model.modules() if (r := record_of(m)).calls or r.fallbacks}
+    folded = set() if counted else _covered(model)
     unused = {m.out_proj for m in model.modules() if isinstance(m, nn.MultiheadAttention)}
     found: dict[str, Counter[str | None]] = defaultdict(Counter)
     records = defaultdict(list, {name: [*own] for name, own in compiled.items()})
     for module in model.modules():
-        name, own = type(module).__name__, [RECORDS[module]] if module in RECORDS else []
+        name, own = type(module).__name__, [counted[module]] if module in counted else []
         records[name] += own
         ran = [r for r in own or compiled.get(name, []) if r.calls or r.fallbacks]
         reason: str | None

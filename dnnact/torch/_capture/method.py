@@ -133,8 +133,9 @@ class Forward:
         """Runs the graph, or returns _STALE. Every call checks the guards, so they are compiled."""
         capture, steps = self.lowered(MOST_LEVELS if fuses else 0)
         inputs = [f"x{i}" for i in range(self.count)]
-        names = {**capture.objects, "stale": _STALE, "plain": _PLAIN, "record_of": record_of}
+        names = {**capture.objects, "stale": _STALE, "plain": _PLAIN}
         if steps:
+            names["record_of"] = {o: record_of(o) for step in steps for o in step.owners}.get
             names["run"] = to_function(capture.graph)
             call = f"run(None, record_of, {', '.join([*inputs, *capture.reads])})"
         else:

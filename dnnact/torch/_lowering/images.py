@@ -49,15 +49,13 @@ class MaxPool(ImageStep):
 
     def __init__(self, node: Node) -> None:
         super().__init__([node], node.args, self._pool)
-        self.owners = []
+        self.owners, self._count = [], len(self.operands)
 
-    def _pool(self, given: Any, *_: Any) -> Any:
+    def _pool(self, given: Any, *others: Any) -> Any:
         check(x := _bare(given))
         require(x.dim() == 4 and (x is not given or is_dense(x)))
-        return x if x is not given else relaid(x, dense(x.shape, True))
-
-    def _ours(self, *values: Any) -> Any:
-        return self._hand_on(Step.plain(self, super()._ours(*values), *values[1:]))
+        images = x if x is not given else relaid(x, dense(x.shape, True))
+        return self._hand_on(Step.plain(self, images, *others))
 
 
 def _fold(eps: float, finish: Any, weight: Tensor, *vectors: Any) -> tuple[Any, Tensor]:

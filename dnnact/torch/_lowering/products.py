@@ -12,15 +12,15 @@ from dnnact._interop.packed import PackedWeight
 from dnnact.torch._lowering.frozen import derived, drop_if_moved, is_frozen
 from dnnact.torch._lowering.nodes import Activation, name_of
 from dnnact.torch._lowering.steps import Step
-from dnnact.torch._ops.fallback import STRIDED, Fallback, Record, check, compute, require
+from dnnact.torch._ops.fallback import STRIDED, UNFIT, Fallback, Record, check, compute, require
 from dnnact.torch._private import is_autocasting, is_intercepted
 
 # For fewer, a plain weight is as fast, and needs no second copy.
 _FEWEST_PACKED_ROWS = 96
 
 
-def _is_worth_packing(x: Tensor) -> bool:
-    return x.numel() >= _FEWEST_PACKED_ROWS * x.size(-1) > 0
+def _is_worth_packing(shape: torch.Size) -> bool:
+    return shape.numel() >= _FEWEST_PACKED_ROWS * shape[-1] > 0
 
 
 def _pack_transposed(weight: Tensor) -> PackedWeight:
@@ -38,21 +38,19 @@ class Linear(Step):
         self._params = activation.params if activation else ()
         self._spelling, self.freezes = name_of(nodes[0]), is_frozen(operands[1])
 
-    def _weight(self, x: Tensor, weight: Tensor) -> Any:
-        if self.freezes and _is_worth_packing(x):
-            make = PackedWeight if self._spelling == "linear" else _pack_transposed
-            if packed := derived(make, (weight,), make):
-                return packed
-        drop_if_moved(weight)
-        return weight if self._spelling == "linear" else weight.t()
-
     def _multiply(self, x: Tensor, weight: Any, bias: Any, *addends: Any) -> Tensor:
         check(x, weight, bias)
-        rank = x.dim()
-        require(weight.dim() == 2 and (rank == 2 or (rank and self._spelling != "addmm")))
-        if rank > 2 and torch.is_grad_enabled():
+        shape, is_linear = x.shape, self._spelling == "linear"
+        if weight.ndim != 2 or not shape or (len(shape) != 2 and self._spelling == "addmm"):
+            raise Fallback(UNFIT)
+        if len(shape) > 2 and torch.is_grad_enabled():
             x = x.contiguous()  # PyTorch saves such a copy, and so lets x be edited
-        weight = self._weight(x, weight)
+        make = PackedWeight if is_linear else _pack_transposed
+        if self.freezes and _is_worth_packing(shape) and (packed := derived(make, (weight,), make)):
+            weight = packed
+        else:
+            drop_if_moved(weight)
+            weight = weight if is_linear else weight.t()
         try:
             vector, residual = bias, None
             for addend in addends:
@@ -88,7 +86,7 @@ class SharedInput:
         with contextlib.suppress(Fallback):  # each step then counts its own reason
             check(x, *parameters)
             is_usual = x.is_cpu and x.dim() and not (is_intercepted() or is_autocasting())
-            packs = is_usual and _is_worth_packing(x)
+            packs = is_usual and _is_worth_packing(x.shape)
             if packs and (together := derived(len(parameters), parameters, _pack_together)):
                 weight, bias, sizes = together
                 y = compute("linear", (x, weight, bias, None), ())

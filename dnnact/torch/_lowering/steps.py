@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from dnnact.torch._ops.fallback import Fallback, Record, attempt
-from dnnact.torch._private import is_autocasting
+from dnnact.torch._ops.fallback import Fallback, Record, attempt, fall_back
+from dnnact.torch._private import is_autocasting, is_intercepted
 
 
 class Step:
@@ -33,7 +33,7 @@ class Step:
         if not self.runs_anywhere:
             if is_autocasting():
                 raise Fallback("autocast is on")
-            if isinstance(values[0], Tensor) and values[0].is_cuda:
+            if getattr(values[0], "is_cuda", False):
                 raise Fallback("it is not on the CPU")
         return self._compute(*values[: self._count])
 
@@ -50,4 +50,15 @@ class Step:
         return known[self.nodes[-1]]
 
     def run(self, record_of: Callable[[Any], Record], *values: Any) -> Any:
-        return attempt(self._ours, self.plain, values, map(record_of, self.owners))
+        """The usual case is written out, since this runs between any two kernels."""
+        if is_intercepted() or is_autocasting() or getattr(values[0], "is_cuda", False):
+            return attempt(self._ours, self.plain, values, map(record_of, self.owners))
+        try:
+            result = self._compute(*values[: self._count])
+        except Fallback as fallback:
+            why = fallback.args
+        else:
+            for owner in self.owners:
+                record_of(owner).calls += 1
+            return result
+        return fall_back(why, self.plain, values, map(record_of, self.owners))

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dnnact.torch._ops.fallback import STRIDED, check, compute, require
+from dnnact.torch._ops.fallback import STRIDED, UNFIT, Fallback, check, compute, require
 from dnnact.torch._ops.in_place import apply_in_place
 from dnnact.torch._ops.strides import dense, is_dense, restrided, result_strides
+
+_HALVES = (torch.float16, torch.bfloat16)
 
 
 def activate(x: Tensor, name: str, params: Sequence[Any], in_place: bool = False) -> Tensor:
@@ -56,20 +58,27 @@ def written_norm(x: Tensor, name: str, eps: Any, dtype: Any, *parameters: Any) -
 
 def normalize(x: Tensor, name: str, shape: Sequence[int], eps: Any, *parameters: Any) -> Tensor:
     """Over the last axes, whose sizes are `shape`."""
-    check(x)
     # Beside a half, PyTorch's layer norm takes parameters in float32.
-    is_mixed = name == "layer_norm" and x.element_size() == 2 and parameters[0] is not None
-    check(*parameters if is_mixed and parameters[0].dtype is torch.float32 else (x, *parameters))
-    require(isinstance(shape, list | tuple) and x.shape[-len(shape) :] == (shape := tuple(shape)))
-    require(shape and all(tensor is None or tensor.shape == shape for tensor in parameters))
-    # The default eps of a half differs between PyTorch's versions.
-    require(eps is not None or (name == "rms_norm" and x.element_size() > 2))
+    is_half = getattr(x, "dtype", None) in _HALVES
+    is_mixed = (
+        is_half and name == "layer_norm" and getattr(parameters[0], "dtype", 0) is torch.float
+    )
+    for alike in ((x,), parameters) if is_mixed else ((x, *parameters),):
+        check(*alike)
+    sizes = x.shape
+    if not (isinstance(shape, (list, tuple)) and shape and [*sizes][-len(shape) :] == [*shape]):
+        raise Fallback(UNFIT)
     inputs = (x.contiguous(), *parameters)
     if name == "rms_norm":
         require(is_dense(x), STRIDED)
+        # The default eps of a half differs between PyTorch's versions.
+        eps = torch.finfo(x.dtype).eps if eps is None and not is_half else eps
         inputs = _copies(inputs) if _is_copied(name, x) else inputs
-    if len(shape) > 1:
+    require(eps is not None)
+    if len(shape) == 1:
+        y = compute(name, inputs, (eps,))
+    else:
+        require(all(tensor is None or tensor.shape == tuple(shape) for tensor in parameters))
         inputs = tuple([None if t is None else t.flatten(-len(shape)) for t in inputs])
-    y = compute(name, inputs, (torch.finfo(x.dtype).eps if eps is None else eps,))
-    y = y.view(x.shape).clone() if len(shape) > 1 else y
-    return restrided(y.to(x.dtype) if is_mixed else y, dense(x.shape))
+        y = compute(name, inputs, (eps,)).view(sizes).clone()
+    return restrided(y.to(x.dtype) if is_mixed else y, dense(sizes))

@@ -11,14 +11,14 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled, strided
 from torch.autograd.graph import disable_saved_tensors_hooks, saved_tensors_hooks
 
 from dnnact import _core
 from dnnact._errors import UnsupportedError
 from dnnact.torch import _private
 from dnnact.torch._ops.functions import apply, call_core
-from dnnact.torch._private import PLAIN_TYPES, is_intercepted
+from dnnact.torch._private import PLAIN_TYPES, is_intercepted, is_profiling
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _REFUSALS = (TypeError, ValueError, UnsupportedError)
@@ -43,12 +43,16 @@ class Record:
     calls: int = 0
     fallbacks: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
 
+    def clear(self) -> None:
+        self.calls = 0
+        self.fallbacks.clear()
 
-RECORDS: WeakKeyDictionary[Any, Record] = WeakKeyDictionary()
+
+_records: WeakKeyDictionary[Any, Record] = WeakKeyDictionary()
 
 
 def record_of(module: Any) -> Record:
-    return RECORDS.get(module) or RECORDS.setdefault(module, Record())
+    return _records.get(module) or _records.setdefault(module, Record())
 
 
 def require(holds: object, reason: str = UNFIT) -> None:
@@ -58,24 +62,26 @@ def require(holds: object, reason: str = UNFIT) -> None:
 
 def check(x: Any, *others: Any) -> None:
     """Requires plain, dense tensors of one floating-point dtype. The others may be None."""
-    require(x is not None)
+    dtype = None
     for tensor in (x, *others):
-        if tensor is None:
+        if tensor is None and dtype:
             continue
-        if type(tensor) not in PLAIN_TYPES or tensor.layout != torch.strided or tensor.is_nested:
+        if type(tensor) not in PLAIN_TYPES or tensor.layout is not strided or tensor.is_nested:
             raise Fallback("an operand is sparse, nested, of a subclass or not a tensor")
         if not (tensor.is_cpu or tensor.is_cuda):
             raise Fallback("it is not on the CPU")
-        if tensor.dtype is not x.dtype or tensor.dtype not in _FLOATS:
+        if tensor.dtype is not dtype and (dtype or (dtype := tensor.dtype) not in _FLOATS):
             raise Fallback("the dtypes differ, or are not floating-point")
 
 
 def compute(name: str, inputs: tuple[Any, ...], params: Sequence[Any], call: Any = None) -> Tensor:
     """Falls back where the core refuses to plan the call. Any other error surfaces."""
     try:
-        call = call or (apply if torch.is_grad_enabled() else call_core)
-        result: Tensor = call(name, inputs, params)
-        return result
+        call = call or (apply if is_grad_enabled() else call_core if is_profiling() else None)
+        y: Tensor = (
+            call(name, inputs, params) if call else _core.forward(name, inputs, params, None, None)
+        )
+        return y
     except _REFUSALS:
         try:
             _core.plan(name, inputs, params, None)
@@ -115,18 +121,25 @@ def attempt(
     try:
         result = _despite_modes(ours, values, in_place) if is_intercepted() else ours(*values)
     except Fallback as fallback:
-        (reason, *first), is_shadowed = fallback.args, type(fallback) is _Shadowed
+        why, is_shadowed = fallback.args, type(fallback) is _Shadowed
     else:
         for record in records:
             record.calls += 1
         return result
+    if not is_shadowed:
+        return fall_back(why, plain, values, records)
+    # Copies, since autograd does not notice an edit of what a hook has saved.
+    with saved_tensors_hooks(Tensor.clone, lambda saved: saved):
+        return fall_back(why, plain, values, records)
+
+
+def fall_back(
+    why: Sequence[Any], plain: Any, values: Sequence[Any], records: Iterable[Record]
+) -> Any:
+    reason, *first = why
     for i, record in enumerate(records):
         if i < len(first):
             record.calls += 1
         else:
             record.fallbacks[reason] += 1
-    if not is_shadowed:
-        return plain(*values, first=first[0]) if first else plain(*values)
-    # Copies, since autograd does not notice an edit of what a hook has saved.
-    with saved_tensors_hooks(Tensor.clone, lambda saved: saved):
-        return plain(*values)
+    return plain(*values, first=first[0]) if first else plain(*values)
