@@ -1,10 +1,11 @@
-"""How many CPUs this process may really use."""
+"""How many CPUs this process may really use, and the sizes of their caches."""
 
 import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from dnnact import _core
 from dnnact._environment import variable
 
 
@@ -32,8 +33,20 @@ def _quotas(root: Path) -> Iterator[float]:
 
 def usable_cpus(root: Path = Path("/")) -> int:
     """The least of the affinity mask, the cgroup quotas and OMP_NUM_THREADS."""
-    limits = [len(os.sched_getaffinity(0)), *map(math.ceil, _quotas(root))]
+    allowed = _core.cpus_before_pinning() or len(os.sched_getaffinity(0))
+    limits = [allowed, *map(math.ceil, _quotas(root))]
     asked = variable("OMP_NUM_THREADS").partition(",")[0].strip()
     if asked.isdecimal() and int(asked) > 0:
         limits.append(int(asked))
     return min(limits)
+
+
+def cache_sizes(root: Path = Path("/")) -> tuple[int, int]:
+    """The bytes of the second and third levels, or 0. The C library misreads some machines'."""
+    folder = root / f"sys/devices/system/cpu/cpu{min(os.sched_getaffinity(0))}/cache"
+    sizes = {
+        _read(cache / "level").strip(): _read(cache / "size").strip().removesuffix("K")
+        for cache in folder.glob("index*")
+    }
+    second, third = (sizes.get(level, "") for level in "23")
+    return int(second.isdecimal() and second) << 10, int(third.isdecimal() and third) << 10

@@ -32,13 +32,6 @@ def suggestion(typed: object, known: Iterable[str]) -> str:
     return f"; did you mean {close[0]!r}?" if close else ""
 
 
-def unexpected_keyword(function: str, given: Iterable[str], known: Iterable[str]) -> TypeError:
-    name = next(iter(given))
-    return TypeError(
-        f"{function}: got an unexpected keyword argument {describe(name)}{suggestion(name, known)}"
-    )
-
-
 def import_extra(module: str, extra: str, error: type[Exception] = ImportError) -> ModuleType:
     """Import an optional dependency, or name the extra that installs it."""
     try:

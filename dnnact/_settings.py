@@ -8,11 +8,11 @@ from fractions import Fraction
 from typing import Any, get_args
 
 from dnnact import _core, _extensions
-from dnnact._cpus import usable_cpus
+from dnnact._cpus import cache_sizes, usable_cpus
 from dnnact._environment import variable
-from dnnact._errors import UnsupportedError, describe, suggestion, unexpected_keyword
+from dnnact._errors import UnsupportedError, describe, suggestion
 from dnnact._forks import fork_lock
-from dnnact._types import Backend, Never
+from dnnact._types import Backend
 
 DEFAULT_CACHE_SIZE = 1024
 _LARGEST = 2**62
@@ -72,7 +72,6 @@ def configure(
     num_threads: int | None = None,
     backend: Backend | None = None,
     cache_bytes: int | str | None = None,
-    **_stray: Never,
 ) -> dict[str, Any]:
     """Change any of the process's settings, and return all the previous values.
 
@@ -88,8 +87,6 @@ def configure(
     Example:
         >>> previous = dnnact.configure(num_threads=1)
     """
-    if _stray:
-        raise unexpected_keyword("configure", _stray, _SETTINGS)
     given = zip(_SETTINGS, (cache_size, pool_bytes, num_threads, backend, cache_bytes), strict=True)
     checked = {
         name: _SETTINGS[name][0](value, f"configure: {name}")
@@ -132,6 +129,7 @@ def _start() -> None:
         _core.choose_isa(ascii(re.sub(r"[-_\s]", "", cap.lower()))[1:-1])
     except ValueError as error:
         raise ValueError(f"DNNACT_MAX_ISA: {error}, got {describe(cap)}") from None
+    _core.set_cache_sizes(*cache_sizes())
     defaults = (DEFAULT_CACHE_SIZE, 512 * 2**20, usable_cpus(), "auto", 512 * 2**20)
     configure(**{n: _from_environment(n, d) for n, d in zip(_SETTINGS, defaults, strict=True)})
 

@@ -1,7 +1,7 @@
 """The aliases in the public signatures."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +33,6 @@ Array: TypeAlias = Any
 Pair: TypeAlias = tuple[T | None, T | None]
 Three: TypeAlias = tuple[T | None, T | None, T | None]
 Four: TypeAlias = tuple[T | None, T | None, T | None, T | None]
-Never: TypeAlias = NoReturn
 Needs: TypeAlias = tuple[bool, ...]
 Shape: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = Shape | Literal["same", "valid"]

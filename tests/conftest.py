@@ -9,6 +9,7 @@ import pytest
 
 import dnnact
 from dnnact import _core
+from dnnact._cpus import cache_sizes
 
 ROOT = Path(__file__).parent.parent
 HAS_ONEDNN = bool(_core.onednn_version())
@@ -35,6 +36,12 @@ def _fresh_state():
     dnnact.cache_clear()
     yield
     dnnact.configure(**previous)
+
+
+@pytest.fixture
+def set_cache_sizes():
+    yield _core.set_cache_sizes
+    _core.set_cache_sizes(*cache_sizes())
 
 
 @pytest.fixture(scope="session")

@@ -8,15 +8,10 @@ from dnnact import _types as _t
 from dnnact._ops.dispatch import backward as _backward
 from dnnact._ops.dispatch import forward as _forward
 from dnnact._ops.signatures import complete as _complete
-from dnnact._ops.signatures import unexpected as _unexpected
 
 
 def relu(
-    x: _t.Like[_t.T],
-    *,
-    out: _t.Array | None = None,
-    backend: _t.Backend | None = None,
-    **_stray: _t.Never,
+    x: _t.Like[_t.T], *, out: _t.Array | None = None, backend: _t.Backend | None = None
 ) -> _t.T:
     """max(x, 0).
 
@@ -24,8 +19,6 @@ def relu(
         >>> dnnact.relu([-1, 0.5, 2])
         array([0. , 0.5, 2. ])
     """
-    if _stray:
-        raise _unexpected(relu, _stray)
     return _forward("relu", (x,), (), out, backend)
 
 
@@ -37,7 +30,6 @@ def relu_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     from_output: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy where x > 0, otherwise 0.
 
@@ -45,17 +37,11 @@ def relu_backward(
         >>> dnnact.relu_backward([1, 1, 1], [-1, 0.5, 2])
         array([0., 1., 1.])
     """
-    if _stray:
-        raise _unexpected(relu_backward, _stray)
     return _backward("relu", dy, (x,), (), out, backend, accumulate, from_output)
 
 
 def relu6(
-    x: _t.Like[_t.T],
-    *,
-    out: _t.Array | None = None,
-    backend: _t.Backend | None = None,
-    **_stray: _t.Never,
+    x: _t.Like[_t.T], *, out: _t.Array | None = None, backend: _t.Backend | None = None
 ) -> _t.T:
     """x limited to [0, 6].
 
@@ -63,8 +49,6 @@ def relu6(
         >>> dnnact.relu6([-1, 2, 7])
         array([0., 2., 6.])
     """
-    if _stray:
-        raise _unexpected(relu6, _stray)
     return _forward("relu6", (x,), (), out, backend)
 
 
@@ -75,7 +59,6 @@ def relu6_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy where 0 < x < 6, otherwise 0.
 
@@ -83,8 +66,6 @@ def relu6_backward(
         >>> dnnact.relu6_backward([1, 1, 1], [-1, 2, 7])
         array([0., 1., 0.])
     """
-    if _stray:
-        raise _unexpected(relu6_backward, _stray)
     return _backward("relu6", dy, (x,), (), out, backend, accumulate)
 
 
@@ -94,7 +75,6 @@ def leaky_relu(
     *,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """x where it is positive, otherwise negative_slope * x. Any slope is allowed.
 
@@ -102,8 +82,6 @@ def leaky_relu(
         >>> dnnact.leaky_relu([-1, 0.5, 2])
         array([-0.01,  0.5 ,  2.  ])
     """
-    if _stray:
-        raise _unexpected(leaky_relu, _stray)
     return _forward("leaky_relu", (x,), (negative_slope,), out, backend)
 
 
@@ -116,7 +94,6 @@ def leaky_relu_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     from_output: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy where x > 0, otherwise negative_slope * dy.
 
@@ -124,8 +101,6 @@ def leaky_relu_backward(
         >>> dnnact.leaky_relu_backward([1, 1, 1], [-1, 0.5, 2])
         array([0.01, 1.  , 1.  ])
     """
-    if _stray:
-        raise _unexpected(leaky_relu_backward, _stray)
     return _backward(
         "leaky_relu", dy, (x,), (negative_slope,), out, backend, accumulate, from_output
     )
@@ -139,7 +114,6 @@ def rrelu(
     seed: int | None = None,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """Leaky ReLU whose slope is uniform in [lower, upper], or their mean without a seed.
 
@@ -150,8 +124,6 @@ def rrelu(
         >>> dnnact.rrelu([-1, 0.5, 2]).round(3)
         array([-0.229,  0.5  ,  2.   ])
     """
-    if _stray:
-        raise _unexpected(rrelu, _stray)
     return _forward("rrelu", (x,), (lower, upper, seed), out, backend)
 
 
@@ -165,7 +137,6 @@ def rrelu_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy where x > 0, otherwise dy times the slope that forward took.
 
@@ -173,8 +144,6 @@ def rrelu_backward(
         >>> dnnact.rrelu_backward([1, 1, 1], [-1, 0.5, 2]).round(3)
         array([0.229, 1.   , 1.   ])
     """
-    if _stray:
-        raise _unexpected(rrelu_backward, _stray)
     return _backward("rrelu", dy, (x,), (lower, upper, seed), out, backend, accumulate)
 
 
@@ -184,7 +153,6 @@ def elu(
     *,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """x where it is positive, otherwise alpha * (exp(x) - 1).
 
@@ -192,8 +160,6 @@ def elu(
         >>> dnnact.elu([-1, 0.5, 2]).round(3)
         array([-0.632,  0.5  ,  2.   ])
     """
-    if _stray:
-        raise _unexpected(elu, _stray)
     return _forward("elu", (x,), (alpha,), out, backend)
 
 
@@ -206,7 +172,6 @@ def elu_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     from_output: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy where x > 0, otherwise dy * alpha * exp(x).
 
@@ -214,8 +179,6 @@ def elu_backward(
         >>> dnnact.elu_backward([1, 1, 1], [-1, 0.5, 2]).round(3)
         array([0.368, 1.   , 1.   ])
     """
-    if _stray:
-        raise _unexpected(elu_backward, _stray)
     return _backward("elu", dy, (x,), (alpha,), out, backend, accumulate, from_output)
 
 
@@ -225,7 +188,6 @@ def celu(
     *,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """x where it is positive, otherwise alpha * (exp(x / alpha) - 1).
 
@@ -233,8 +195,6 @@ def celu(
         >>> dnnact.celu([-1, 0.5, 2]).round(3)
         array([-0.632,  0.5  ,  2.   ])
     """
-    if _stray:
-        raise _unexpected(celu, _stray)
     return _forward("celu", (x,), (alpha,), out, backend)
 
 
@@ -246,7 +206,6 @@ def celu_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy where x > 0, otherwise dy * exp(x / alpha).
 
@@ -254,17 +213,11 @@ def celu_backward(
         >>> dnnact.celu_backward([1, 1, 1], [-1, 0.5, 2]).round(3)
         array([0.368, 1.   , 1.   ])
     """
-    if _stray:
-        raise _unexpected(celu_backward, _stray)
     return _backward("celu", dy, (x,), (alpha,), out, backend, accumulate)
 
 
 def selu(
-    x: _t.Like[_t.T],
-    *,
-    out: _t.Array | None = None,
-    backend: _t.Backend | None = None,
-    **_stray: _t.Never,
+    x: _t.Like[_t.T], *, out: _t.Array | None = None, backend: _t.Backend | None = None
 ) -> _t.T:
     """1.0507 * elu(x, 1.6733), the self-normalising ELU.
 
@@ -272,8 +225,6 @@ def selu(
         >>> dnnact.selu([-1, 0.5, 2]).round(3)
         array([-1.111,  0.525,  2.101])
     """
-    if _stray:
-        raise _unexpected(selu, _stray)
     return _forward("selu", (x,), (), out, backend)
 
 
@@ -284,7 +235,6 @@ def selu_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """1.0507 * elu_backward(dy, x, 1.6733).
 
@@ -292,8 +242,6 @@ def selu_backward(
         >>> dnnact.selu_backward([1, 1, 1], [-1, 0.5, 2]).round(3)
         array([0.647, 1.051, 1.051])
     """
-    if _stray:
-        raise _unexpected(selu_backward, _stray)
     return _backward("selu", dy, (x,), (), out, backend, accumulate)
 
 
@@ -303,7 +251,6 @@ def gelu(
     *,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """x * Phi(x), with the normal distribution function or its tanh approximation.
 
@@ -311,8 +258,6 @@ def gelu(
         >>> dnnact.gelu([-1, 0.5, 2]).round(3)
         array([-0.159,  0.346,  1.954])
     """
-    if _stray:
-        raise _unexpected(gelu, _stray)
     return _forward("gelu", (x,), (approximate,), out, backend)
 
 
@@ -324,7 +269,6 @@ def gelu_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy * (Phi(x) + x * Phi'(x)), or the same for the approximation.
 
@@ -332,8 +276,6 @@ def gelu_backward(
         >>> dnnact.gelu_backward([1, 1, 1], [-1, 0.5, 2]).round(3)
         array([-0.083,  0.867,  1.085])
     """
-    if _stray:
-        raise _unexpected(gelu_backward, _stray)
     return _backward("gelu", dy, (x,), (approximate,), out, backend, accumulate)
 
 
@@ -343,7 +285,6 @@ def silu(
     beta: float = 1.0,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """x * sigmoid(beta * x), also called swish.
 
@@ -351,8 +292,6 @@ def silu(
         >>> dnnact.silu([-1, 0.5, 2]).round(3)
         array([-0.269,  0.311,  1.762])
     """
-    if _stray:
-        raise _unexpected(silu, _stray)
     return _forward("silu", (x,), (beta,), out, backend)
 
 
@@ -364,7 +303,6 @@ def silu_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy * s * (1 + beta * x * (1 - s)), for s = sigmoid(beta * x).
 
@@ -372,17 +310,11 @@ def silu_backward(
         >>> dnnact.silu_backward([1, 1, 1], [-1, 0.5, 2]).round(3)
         array([0.072, 0.74 , 1.091])
     """
-    if _stray:
-        raise _unexpected(silu_backward, _stray)
     return _backward("silu", dy, (x,), (beta,), out, backend, accumulate)
 
 
 def mish(
-    x: _t.Like[_t.T],
-    *,
-    out: _t.Array | None = None,
-    backend: _t.Backend | None = None,
-    **_stray: _t.Never,
+    x: _t.Like[_t.T], *, out: _t.Array | None = None, backend: _t.Backend | None = None
 ) -> _t.T:
     """x * tanh(softplus(x)).
 
@@ -390,8 +322,6 @@ def mish(
         >>> dnnact.mish([-1, 0.5, 2]).round(3)
         array([-0.303,  0.375,  1.944])
     """
-    if _stray:
-        raise _unexpected(mish, _stray)
     return _forward("mish", (x,), (), out, backend)
 
 
@@ -402,7 +332,6 @@ def mish_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy * (t + x * sigmoid(x) * (1 - t**2)), for t = tanh(softplus(x)).
 
@@ -410,8 +339,6 @@ def mish_backward(
         >>> dnnact.mish_backward([1, 1, 1], [-1, 0.5, 2]).round(3)
         array([0.059, 0.886, 1.069])
     """
-    if _stray:
-        raise _unexpected(mish_backward, _stray)
     return _backward("mish", dy, (x,), (), out, backend, accumulate)
 
 
@@ -421,7 +348,6 @@ def softplus(
     *,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """log(1 + exp(beta * x)) / beta, with no threshold.
 
@@ -429,8 +355,6 @@ def softplus(
         >>> dnnact.softplus([-1, 0.5, 2]).round(3)
         array([0.313, 0.974, 2.127])
     """
-    if _stray:
-        raise _unexpected(softplus, _stray)
     return _forward("softplus", (x,), (beta,), out, backend)
 
 
@@ -442,7 +366,6 @@ def softplus_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy * sigmoid(beta * x).
 
@@ -450,17 +373,11 @@ def softplus_backward(
         >>> dnnact.softplus_backward([1, 1, 1], [-1, 0.5, 2]).round(3)
         array([0.269, 0.622, 0.881])
     """
-    if _stray:
-        raise _unexpected(softplus_backward, _stray)
     return _backward("softplus", dy, (x,), (beta,), out, backend, accumulate)
 
 
 def sigmoid(
-    x: _t.Like[_t.T],
-    *,
-    out: _t.Array | None = None,
-    backend: _t.Backend | None = None,
-    **_stray: _t.Never,
+    x: _t.Like[_t.T], *, out: _t.Array | None = None, backend: _t.Backend | None = None
 ) -> _t.T:
     """1 / (1 + exp(-x)).
 
@@ -468,8 +385,6 @@ def sigmoid(
         >>> dnnact.sigmoid([-1, 0.5, 2]).round(3)
         array([0.269, 0.622, 0.881])
     """
-    if _stray:
-        raise _unexpected(sigmoid, _stray)
     return _forward("sigmoid", (x,), (), out, backend)
 
 
@@ -481,7 +396,6 @@ def sigmoid_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     from_output: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy * y * (1 - y), for y = sigmoid(x).
 
@@ -489,17 +403,11 @@ def sigmoid_backward(
         >>> dnnact.sigmoid_backward([1, 1, 1], [-1, 0.5, 2]).round(3)
         array([0.197, 0.235, 0.105])
     """
-    if _stray:
-        raise _unexpected(sigmoid_backward, _stray)
     return _backward("sigmoid", dy, (x,), (), out, backend, accumulate, from_output)
 
 
 def log_sigmoid(
-    x: _t.Like[_t.T],
-    *,
-    out: _t.Array | None = None,
-    backend: _t.Backend | None = None,
-    **_stray: _t.Never,
+    x: _t.Like[_t.T], *, out: _t.Array | None = None, backend: _t.Backend | None = None
 ) -> _t.T:
     """log(sigmoid(x)).
 
@@ -507,8 +415,6 @@ def log_sigmoid(
         >>> dnnact.log_sigmoid([-1, 0.5, 2]).round(3)
         array([-1.313, -0.474, -0.127])
     """
-    if _stray:
-        raise _unexpected(log_sigmoid, _stray)
     return _forward("log_sigmoid", (x,), (), out, backend)
 
 
@@ -519,7 +425,6 @@ def log_sigmoid_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy * sigmoid(-x).
 
@@ -527,17 +432,11 @@ def log_sigmoid_backward(
         >>> dnnact.log_sigmoid_backward([1, 1, 1], [-1, 0.5, 2]).round(3)
         array([0.731, 0.378, 0.119])
     """
-    if _stray:
-        raise _unexpected(log_sigmoid_backward, _stray)
     return _backward("log_sigmoid", dy, (x,), (), out, backend, accumulate)
 
 
 def tanh(
-    x: _t.Like[_t.T],
-    *,
-    out: _t.Array | None = None,
-    backend: _t.Backend | None = None,
-    **_stray: _t.Never,
+    x: _t.Like[_t.T], *, out: _t.Array | None = None, backend: _t.Backend | None = None
 ) -> _t.T:
     """(exp(x) - exp(-x)) / (exp(x) + exp(-x)).
 
@@ -545,8 +444,6 @@ def tanh(
         >>> dnnact.tanh([-1, 0.5, 2]).round(3)
         array([-0.762,  0.462,  0.964])
     """
-    if _stray:
-        raise _unexpected(tanh, _stray)
     return _forward("tanh", (x,), (), out, backend)
 
 
@@ -558,7 +455,6 @@ def tanh_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     from_output: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy * (1 - tanh(x)**2).
 
@@ -566,8 +462,6 @@ def tanh_backward(
         >>> dnnact.tanh_backward([1, 1, 1], [-1, 0.5, 2]).round(3)
         array([0.42 , 0.786, 0.071])
     """
-    if _stray:
-        raise _unexpected(tanh_backward, _stray)
     return _backward("tanh", dy, (x,), (), out, backend, accumulate, from_output)
 
 
@@ -578,7 +472,6 @@ def hardsigmoid(
     beta: float = 0.5,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """alpha * x + beta, limited to [0, 1].
 
@@ -586,8 +479,6 @@ def hardsigmoid(
         >>> dnnact.hardsigmoid([-1, 0.5, 2]).round(3)
         array([0.333, 0.583, 0.833])
     """
-    if _stray:
-        raise _unexpected(hardsigmoid, _stray)
     return _forward("hardsigmoid", (x,), (alpha, beta), out, backend)
 
 
@@ -600,7 +491,6 @@ def hardsigmoid_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy * alpha where 0 < alpha * x + beta < 1, otherwise 0.
 
@@ -608,17 +498,11 @@ def hardsigmoid_backward(
         >>> dnnact.hardsigmoid_backward([1, 1, 1], [-1, 0.5, 2]).round(3)
         array([0.167, 0.167, 0.167])
     """
-    if _stray:
-        raise _unexpected(hardsigmoid_backward, _stray)
     return _backward("hardsigmoid", dy, (x,), (alpha, beta), out, backend, accumulate)
 
 
 def hardswish(
-    x: _t.Like[_t.T],
-    *,
-    out: _t.Array | None = None,
-    backend: _t.Backend | None = None,
-    **_stray: _t.Never,
+    x: _t.Like[_t.T], *, out: _t.Array | None = None, backend: _t.Backend | None = None
 ) -> _t.T:
     """x * relu6(x + 3) / 6.
 
@@ -626,8 +510,6 @@ def hardswish(
         >>> dnnact.hardswish([-1, 0.5, 2]).round(3)
         array([-0.333,  0.292,  1.667])
     """
-    if _stray:
-        raise _unexpected(hardswish, _stray)
     return _forward("hardswish", (x,), (), out, backend)
 
 
@@ -638,7 +520,6 @@ def hardswish_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy * (2 * x + 3) / 6 between -3 and 3, with 0 below and dy above.
 
@@ -646,17 +527,11 @@ def hardswish_backward(
         >>> dnnact.hardswish_backward([1, 1, 1], [-1, 0.5, 2]).round(3)
         array([0.167, 0.667, 1.167])
     """
-    if _stray:
-        raise _unexpected(hardswish_backward, _stray)
     return _backward("hardswish", dy, (x,), (), out, backend, accumulate)
 
 
 def softsign(
-    x: _t.Like[_t.T],
-    *,
-    out: _t.Array | None = None,
-    backend: _t.Backend | None = None,
-    **_stray: _t.Never,
+    x: _t.Like[_t.T], *, out: _t.Array | None = None, backend: _t.Backend | None = None
 ) -> _t.T:
     """x / (1 + |x|).
 
@@ -664,8 +539,6 @@ def softsign(
         >>> dnnact.softsign([-1, 0.5, 2]).round(3)
         array([-0.5  ,  0.333,  0.667])
     """
-    if _stray:
-        raise _unexpected(softsign, _stray)
     return _forward("softsign", (x,), (), out, backend)
 
 
@@ -676,7 +549,6 @@ def softsign_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy / (1 + |x|)**2.
 
@@ -684,8 +556,6 @@ def softsign_backward(
         >>> dnnact.softsign_backward([1, 1, 1], [-1, 0.5, 2]).round(3)
         array([0.25 , 0.444, 0.111])
     """
-    if _stray:
-        raise _unexpected(softsign_backward, _stray)
     return _backward("softsign", dy, (x,), (), out, backend, accumulate)
 
 
@@ -696,7 +566,6 @@ def clip(
     *,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """x limited to [min, max]. The gradient is 0 at both bounds.
 
@@ -704,8 +573,6 @@ def clip(
         >>> dnnact.clip([-1, 0.5, 2], 0, 1)
         array([0. , 0.5, 1. ])
     """
-    if _stray:
-        raise _unexpected(clip, _stray)
     return _forward("clip", (x,), (min, max), out, backend)
 
 
@@ -718,7 +585,6 @@ def clip_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy where min < x < max, otherwise 0.
 
@@ -726,17 +592,11 @@ def clip_backward(
         >>> dnnact.clip_backward([1, 1, 1], [-1, 0.5, 2], 0, 1)
         array([0., 1., 0.])
     """
-    if _stray:
-        raise _unexpected(clip_backward, _stray)
     return _backward("clip", dy, (x,), (min, max), out, backend, accumulate)
 
 
 def abs(
-    x: _t.Like[_t.T],
-    *,
-    out: _t.Array | None = None,
-    backend: _t.Backend | None = None,
-    **_stray: _t.Never,
+    x: _t.Like[_t.T], *, out: _t.Array | None = None, backend: _t.Backend | None = None
 ) -> _t.T:
     """|x|.
 
@@ -744,8 +604,6 @@ def abs(
         >>> dnnact.abs([-1, 0.5, 2])
         array([1. , 0.5, 2. ])
     """
-    if _stray:
-        raise _unexpected(abs, _stray)
     return _forward("abs", (x,), (), out, backend)
 
 
@@ -756,7 +614,6 @@ def abs_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy * sign(x).
 
@@ -764,17 +621,11 @@ def abs_backward(
         >>> dnnact.abs_backward([1, 1, 1], [-1, 0.5, 2])
         array([-1.,  1.,  1.])
     """
-    if _stray:
-        raise _unexpected(abs_backward, _stray)
     return _backward("abs", dy, (x,), (), out, backend, accumulate)
 
 
 def square(
-    x: _t.Like[_t.T],
-    *,
-    out: _t.Array | None = None,
-    backend: _t.Backend | None = None,
-    **_stray: _t.Never,
+    x: _t.Like[_t.T], *, out: _t.Array | None = None, backend: _t.Backend | None = None
 ) -> _t.T:
     """x * x.
 
@@ -782,8 +633,6 @@ def square(
         >>> dnnact.square([-1, 0.5, 2])
         array([1.  , 0.25, 4.  ])
     """
-    if _stray:
-        raise _unexpected(square, _stray)
     return _forward("square", (x,), (), out, backend)
 
 
@@ -794,7 +643,6 @@ def square_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy * 2 * x.
 
@@ -802,17 +650,11 @@ def square_backward(
         >>> dnnact.square_backward([1, 1, 1], [-1, 0.5, 2])
         array([-2.,  1.,  4.])
     """
-    if _stray:
-        raise _unexpected(square_backward, _stray)
     return _backward("square", dy, (x,), (), out, backend, accumulate)
 
 
 def sqrt(
-    x: _t.Like[_t.T],
-    *,
-    out: _t.Array | None = None,
-    backend: _t.Backend | None = None,
-    **_stray: _t.Never,
+    x: _t.Like[_t.T], *, out: _t.Array | None = None, backend: _t.Backend | None = None
 ) -> _t.T:
     """x**0.5; NaN for a negative x.
 
@@ -820,8 +662,6 @@ def sqrt(
         >>> dnnact.sqrt([1, 4, 9])
         array([1., 2., 3.])
     """
-    if _stray:
-        raise _unexpected(sqrt, _stray)
     return _forward("sqrt", (x,), (), out, backend)
 
 
@@ -833,7 +673,6 @@ def sqrt_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     from_output: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy / (2 * sqrt(x)).
 
@@ -841,17 +680,11 @@ def sqrt_backward(
         >>> dnnact.sqrt_backward([1, 1, 1], [1, 4, 9]).round(3)
         array([0.5  , 0.25 , 0.167])
     """
-    if _stray:
-        raise _unexpected(sqrt_backward, _stray)
     return _backward("sqrt", dy, (x,), (), out, backend, accumulate, from_output)
 
 
 def reciprocal(
-    x: _t.Like[_t.T],
-    *,
-    out: _t.Array | None = None,
-    backend: _t.Backend | None = None,
-    **_stray: _t.Never,
+    x: _t.Like[_t.T], *, out: _t.Array | None = None, backend: _t.Backend | None = None
 ) -> _t.T:
     """1 / x.
 
@@ -859,8 +692,6 @@ def reciprocal(
         >>> dnnact.reciprocal([-1, 0.5, 2])
         array([-1. ,  2. ,  0.5])
     """
-    if _stray:
-        raise _unexpected(reciprocal, _stray)
     return _forward("reciprocal", (x,), (), out, backend)
 
 
@@ -871,7 +702,6 @@ def reciprocal_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """-dy / x**2.
 
@@ -879,17 +709,11 @@ def reciprocal_backward(
         >>> dnnact.reciprocal_backward([1, 1, 1], [-1, 0.5, 2])
         array([-1.  , -4.  , -0.25])
     """
-    if _stray:
-        raise _unexpected(reciprocal_backward, _stray)
     return _backward("reciprocal", dy, (x,), (), out, backend, accumulate)
 
 
 def exp(
-    x: _t.Like[_t.T],
-    *,
-    out: _t.Array | None = None,
-    backend: _t.Backend | None = None,
-    **_stray: _t.Never,
+    x: _t.Like[_t.T], *, out: _t.Array | None = None, backend: _t.Backend | None = None
 ) -> _t.T:
     """e**x.
 
@@ -897,8 +721,6 @@ def exp(
         >>> dnnact.exp([-1, 0.5, 2]).round(3)
         array([0.368, 1.649, 7.389])
     """
-    if _stray:
-        raise _unexpected(exp, _stray)
     return _forward("exp", (x,), (), out, backend)
 
 
@@ -910,7 +732,6 @@ def exp_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     from_output: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy * exp(x).
 
@@ -918,17 +739,11 @@ def exp_backward(
         >>> dnnact.exp_backward([1, 1, 1], [-1, 0.5, 2]).round(3)
         array([0.368, 1.649, 7.389])
     """
-    if _stray:
-        raise _unexpected(exp_backward, _stray)
     return _backward("exp", dy, (x,), (), out, backend, accumulate, from_output)
 
 
 def log(
-    x: _t.Like[_t.T],
-    *,
-    out: _t.Array | None = None,
-    backend: _t.Backend | None = None,
-    **_stray: _t.Never,
+    x: _t.Like[_t.T], *, out: _t.Array | None = None, backend: _t.Backend | None = None
 ) -> _t.T:
     """The natural logarithm; NaN for a negative x.
 
@@ -936,8 +751,6 @@ def log(
         >>> dnnact.log([1, 4, 9]).round(3)
         array([0.   , 1.386, 2.197])
     """
-    if _stray:
-        raise _unexpected(log, _stray)
     return _forward("log", (x,), (), out, backend)
 
 
@@ -948,7 +761,6 @@ def log_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy / x.
 
@@ -956,17 +768,11 @@ def log_backward(
         >>> dnnact.log_backward([1, 1, 1], [1, 4, 9]).round(3)
         array([1.   , 0.25 , 0.111])
     """
-    if _stray:
-        raise _unexpected(log_backward, _stray)
     return _backward("log", dy, (x,), (), out, backend, accumulate)
 
 
 def round(
-    x: _t.Like[_t.T],
-    *,
-    out: _t.Array | None = None,
-    backend: _t.Backend | None = None,
-    **_stray: _t.Never,
+    x: _t.Like[_t.T], *, out: _t.Array | None = None, backend: _t.Backend | None = None
 ) -> _t.T:
     """The nearest integer, ties to even. The gradient is 0.
 
@@ -974,8 +780,6 @@ def round(
         >>> dnnact.round([-1, 0.5, 2])
         array([-1.,  0.,  2.])
     """
-    if _stray:
-        raise _unexpected(round, _stray)
     return _forward("round", (x,), (), out, backend)
 
 
@@ -986,7 +790,6 @@ def round_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """0 everywhere.
 
@@ -994,8 +797,6 @@ def round_backward(
         >>> dnnact.round_backward([1, 1, 1], [-1, 0.5, 2])
         array([0., 0., 0.])
     """
-    if _stray:
-        raise _unexpected(round_backward, _stray)
     return _backward("round", dy, (x,), (), out, backend, accumulate)
 
 
@@ -1005,7 +806,6 @@ def pow(
     *,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """x**exponent.
 
@@ -1013,8 +813,6 @@ def pow(
         >>> dnnact.pow([1, 2, 3], 2)
         array([1., 4., 9.])
     """
-    if _stray:
-        raise _unexpected(pow, _stray)
     return _forward("pow", (x,), (exponent,), out, backend)
 
 
@@ -1026,7 +824,6 @@ def pow_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy * exponent * x**(exponent - 1).
 
@@ -1034,8 +831,6 @@ def pow_backward(
         >>> dnnact.pow_backward([1, 1, 1], [1, 2, 3], 2)
         array([2., 4., 6.])
     """
-    if _stray:
-        raise _unexpected(pow_backward, _stray)
     return _backward("pow", dy, (x,), (exponent,), out, backend, accumulate)
 
 
@@ -1046,7 +841,6 @@ def affine(
     *,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """scale * x + shift.
 
@@ -1054,8 +848,6 @@ def affine(
         >>> dnnact.affine([-1, 0.5, 2], 2, 1)
         array([-1.,  2.,  5.])
     """
-    if _stray:
-        raise _unexpected(affine, _stray)
     return _forward("affine", (x,), (scale, shift), out, backend)
 
 
@@ -1068,7 +860,6 @@ def affine_backward(
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
     accumulate: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy * scale.
 
@@ -1076,8 +867,6 @@ def affine_backward(
         >>> dnnact.affine_backward([1, 1, 1], [-1, 0.5, 2], 2, 1)
         array([2., 2., 2.])
     """
-    if _stray:
-        raise _unexpected(affine_backward, _stray)
     return _backward("affine", dy, (x,), (scale, shift), out, backend, accumulate)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from dnnact._errors import unexpected_keyword
 from dnnact._ops import activations, masks, products, rows, two_input
 from dnnact._ops.fusion import fuse
 from dnnact._ops.traits import FUSIONS, TRAITS
@@ -46,9 +45,6 @@ def bind(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
-        stray = [key for key in kwargs if key not in signature.parameters]
-        if stray and "params" not in signature.parameters:
-            raise unexpected_keyword(name, stray, signature.parameters) from None
         raise TypeError(f"{name}: {error}") from None
     bound.apply_defaults()
     values = bound.arguments

@@ -6,7 +6,6 @@ from dnnact._ops.dispatch import backward_of_pair as _backward_of_pair
 from dnnact._ops.dispatch import backward_of_three as _backward_of_three
 from dnnact._ops.dispatch import forward as _forward
 from dnnact._ops.signatures import complete as _complete
-from dnnact._ops.signatures import unexpected as _unexpected
 
 
 def softmax(
@@ -15,7 +14,6 @@ def softmax(
     *,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """exp(x) / sum(exp(x)) along `axis`. -inf is a mask, and gets probability 0.
 
@@ -23,8 +21,6 @@ def softmax(
         >>> dnnact.softmax([1, 2, 3]).round(3)
         array([0.09 , 0.245, 0.665])
     """
-    if _stray:
-        raise _unexpected(softmax, _stray)
     return _forward("softmax", (x,), (axis,), out, backend)
 
 
@@ -37,7 +33,6 @@ def softmax_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     from_output: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """y * (dy - sum(y * dy)), for y = softmax(x).
 
@@ -45,8 +40,6 @@ def softmax_backward(
         >>> dnnact.softmax_backward([1, 0, 0], [1, 2, 3]).round(3)
         array([ 0.082, -0.022, -0.06 ])
     """
-    if _stray:
-        raise _unexpected(softmax_backward, _stray)
     return _backward("softmax", dy, (x,), (axis,), out, backend, accumulate, from_output)
 
 
@@ -56,7 +49,6 @@ def log_softmax(
     *,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """x - log(sum(exp(x))) along `axis`.
 
@@ -64,8 +56,6 @@ def log_softmax(
         >>> dnnact.log_softmax([1, 2, 3]).round(3)
         array([-2.408, -1.408, -0.408])
     """
-    if _stray:
-        raise _unexpected(log_softmax, _stray)
     return _forward("log_softmax", (x,), (axis,), out, backend)
 
 
@@ -78,7 +68,6 @@ def log_softmax_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     from_output: bool = False,
-    **_stray: _t.Never,
 ) -> _t.T:
     """dy - exp(y) * sum(dy), for y = log_softmax(x).
 
@@ -86,8 +75,6 @@ def log_softmax_backward(
         >>> dnnact.log_softmax_backward([1, 0, 0], [1, 2, 3]).round(3)
         array([ 0.91 , -0.245, -0.665])
     """
-    if _stray:
-        raise _unexpected(log_softmax_backward, _stray)
     return _backward("log_softmax", dy, (x,), (axis,), out, backend, accumulate, from_output)
 
 
@@ -99,7 +86,6 @@ def layer_norm(
     eps: float = 1e-5,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """(x - mean(x)) / sqrt(var(x) + eps) * weight + bias, over the last axis.
 
@@ -107,8 +93,6 @@ def layer_norm(
         >>> dnnact.layer_norm([1, 2, 6]).round(3)
         array([-0.926, -0.463,  1.389])
     """
-    if _stray:
-        raise _unexpected(layer_norm, _stray)
     return _forward("layer_norm", (x, weight, bias), (eps,), out, backend)
 
 
@@ -123,7 +107,6 @@ def layer_norm_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     needs: _t.Needs = (True, True, True),
-    **_stray: _t.Never,
 ) -> _t.Three[_t.T]:
     """(dx, dweight, dbias), with None for one that is absent or not needed.
 
@@ -131,8 +114,6 @@ def layer_norm_backward(
         >>> dnnact.layer_norm_backward([1, 0, 0], [1, 2, 6])[0].round(3)
         array([ 0.176, -0.22 ,  0.044])
     """
-    if _stray:
-        raise _unexpected(layer_norm_backward, _stray)
     inputs = (x, weight, bias)
     return _backward_of_three(
         "layer_norm", dy, inputs, (eps,), out, backend, accumulate, False, needs
@@ -146,7 +127,6 @@ def rms_norm(
     eps: float = 1e-6,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """x / sqrt(mean(x**2) + eps) * weight, over the last axis.
 
@@ -154,8 +134,6 @@ def rms_norm(
         >>> dnnact.rms_norm([1, 2, 6]).round(3)
         array([0.271, 0.541, 1.623])
     """
-    if _stray:
-        raise _unexpected(rms_norm, _stray)
     return _forward("rms_norm", (x, weight), (eps,), out, backend)
 
 
@@ -169,7 +147,6 @@ def rms_norm_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     needs: _t.Needs = (True, True),
-    **_stray: _t.Never,
 ) -> _t.Pair[_t.T]:
     """(dx, dweight), with None for one that is absent or not needed.
 
@@ -177,8 +154,6 @@ def rms_norm_backward(
         >>> dnnact.rms_norm_backward([1, 0, 0], [1, 2, 6])[0].round(3)
         array([ 0.264, -0.013, -0.04 ])
     """
-    if _stray:
-        raise _unexpected(rms_norm_backward, _stray)
     return _backward_of_pair(
         "rms_norm", dy, (x, weight), (eps,), out, backend, accumulate, False, needs
     )

@@ -14,9 +14,8 @@ from dnnact._interop.packed import PackedWeight
 from dnnact._ops import dispatch
 from dnnact._ops.binding import Call, bind, unmasked
 from dnnact._ops.masks import is_mask, without_masks
-from dnnact._ops.signatures import hide_stray, unexpected
 from dnnact._ops.traits import TRAITS, WITH_BACKWARD, name_of
-from dnnact._types import Array, Backend, Needs, Never, Op
+from dnnact._types import Array, Backend, Needs, Op
 
 
 class _Record(NamedTuple):
@@ -118,15 +117,12 @@ def backward(
     accumulate: bool = False,
     needs: Needs | None = None,
     from_output: bool = False,
-    **_stray: Never,
 ) -> Any:
     """The gradient, or tuple of gradients, of the `forward` call that returned `y`.
 
     `dy` is the gradient of `y`, and the keywords are those of the operation's backward function.
     See `forward` for an example.
     """
-    if _stray:
-        raise unexpected(backward, _stray)
     record = _records.get(id(y))
     if record is None or record.result() is not y:
         raise LookupError(
@@ -156,6 +152,3 @@ def backward(
         record.plan,
         record.kept,
     )
-
-
-hide_stray(backward)

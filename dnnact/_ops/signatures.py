@@ -1,10 +1,8 @@
-"""What the operations' functions share: the words for their arguments, and for a wrong one."""
+"""What the operations' functions share: the words for their arguments."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
-
-from dnnact._errors import unexpected_keyword
 
 _INCOMING = "The gradient of the result, in its shape."
 _MEANINGS = {
@@ -43,24 +41,11 @@ _MEANINGS = {
 _EXAMPLE = "\n\nExample:"
 
 
-def hide_stray(function: Callable[..., Any]) -> inspect.Signature:
-    """`**_stray` is there only so that `unexpected` can suggest a keyword."""
-    signature = inspect.signature(function)
-    function.__annotations__.pop("_stray", None)
-    kept = [parameter for name, parameter in signature.parameters.items() if name != "_stray"]
-    vars(function)["__signature__"] = shown = signature.replace(parameters=kept)
-    return shown
-
-
-def unexpected(function: Callable[..., Any], stray: Iterable[str]) -> TypeError:
-    return unexpected_keyword(function.__name__, stray, inspect.signature(function).parameters)
-
-
 def complete(namespace: Mapping[str, Any]) -> None:
-    """Gives each public function of a module its signature, and its docstring's Args."""
+    """Gives each public function of a module its docstring's Args."""
     for name, function in namespace.items():
         if inspect.isfunction(function) and not name.startswith("_"):
-            arguments = hide_stray(function).parameters
+            arguments = inspect.signature(function).parameters
             lines = "".join(f"\n    {argument}: {_MEANINGS[argument]}" for argument in arguments)
             text = inspect.getdoc(function) or ""
             function.__doc__ = text.replace(_EXAMPLE, f"\n\nArgs:{lines}{_EXAMPLE}")

@@ -11,6 +11,22 @@ PUBLIC_NAMES = tuple(dict.fromkeys(name.partition(":")[0] for name in TRAITS))
 FUSIONS = tuple(dict.fromkeys(name.partition(":")[0] for name in TRAITS if ":" in name))
 WITH_BACKWARD = {name.partition(":")[0] for name in TRAITS if TRAITS[name]["has_backward"]}
 _FUNCTION_NAMES = {*PUBLIC_NAMES, *(f"{name}_backward" for name in WITH_BACKWARD)}
+# What other libraries' names stand for, in lower case and without underscores.
+_MEANINGS = {
+    name: meant
+    for meant, names in {
+        "'silu'": "swish",
+        "'silu' with beta=1.702": "quickgelu",
+        "'gelu'": "gelupython geluerf",
+        "'gelu' with approximate='tanh'": "gelunew gelufast gelutanh gelupytorchtanh geluaccurate",
+        "'clip'": "clamp hardtanh",
+        "'sigmoid'": "logistic expit",
+        "'hardswish'": "hardsilu",
+        "'linear'": "dense matmul",
+        "'conv'": "conv1d conv2d conv3d convolution",
+    }.items()
+    for name in names.split()
+}
 
 
 def name_of(op: Op | None, caller: str, argument: str = "op") -> str:
@@ -22,6 +38,7 @@ def name_of(op: Op | None, caller: str, argument: str = "op") -> str:
             f"{caller}: {argument} must be a dnnact function or its name, got {describe(op)}"
         )
     if name not in _FUNCTION_NAMES:
-        hint = suggestion(name, _FUNCTION_NAMES)
+        meant = _MEANINGS.get(name.strip().lower().replace("_", ""))
+        hint = f"; did you mean {meant}?" if meant else suggestion(name, _FUNCTION_NAMES)
         raise ValueError(f"{caller}: {argument} {describe(name)} is no operation of dnnact{hint}")
     return name

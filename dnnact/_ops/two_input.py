@@ -5,7 +5,6 @@ from dnnact._ops.dispatch import backward_of_pair as _backward
 from dnnact._ops.dispatch import forward as _forward
 from dnnact._ops.fusion import fuse as _fuse
 from dnnact._ops.signatures import complete as _complete
-from dnnact._ops.signatures import unexpected as _unexpected
 
 
 def add(
@@ -15,7 +14,6 @@ def add(
     axis: int | None = None,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """x + y, broadcast. `axis` places the lower-rank operand's first axis.
 
@@ -23,8 +21,6 @@ def add(
         >>> dnnact.add([1, 4], 2)
         array([3., 6.])
     """
-    if _stray:
-        raise _unexpected(add, _stray)
     return _forward("add", (x, y), (axis,), out, backend)
 
 
@@ -38,7 +34,6 @@ def add_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     needs: _t.Needs = (True, True),
-    **_stray: _t.Never,
 ) -> _t.Pair[_t.T]:
     """(dz, dz), each summed to its operand's shape.
 
@@ -46,8 +41,6 @@ def add_backward(
         >>> dnnact.add_backward([1, 1], [1, 4], 2)
         (array([1., 1.]), array(2.))
     """
-    if _stray:
-        raise _unexpected(add_backward, _stray)
     return _backward("add", dz, (x, y), (axis,), out, backend, accumulate, False, needs)
 
 
@@ -58,7 +51,6 @@ def sub(
     axis: int | None = None,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """x - y, broadcast. `axis` places the lower-rank operand's first axis.
 
@@ -66,8 +58,6 @@ def sub(
         >>> dnnact.sub([1, 4], 2)
         array([-1.,  2.])
     """
-    if _stray:
-        raise _unexpected(sub, _stray)
     return _forward("sub", (x, y), (axis,), out, backend)
 
 
@@ -81,7 +71,6 @@ def sub_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     needs: _t.Needs = (True, True),
-    **_stray: _t.Never,
 ) -> _t.Pair[_t.T]:
     """(dz, -dz), each summed to its operand's shape.
 
@@ -89,8 +78,6 @@ def sub_backward(
         >>> dnnact.sub_backward([1, 1], [1, 4], 2)
         (array([1., 1.]), array(-2.))
     """
-    if _stray:
-        raise _unexpected(sub_backward, _stray)
     return _backward("sub", dz, (x, y), (axis,), out, backend, accumulate, False, needs)
 
 
@@ -101,7 +88,6 @@ def mul(
     axis: int | None = None,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """x * y, broadcast. `axis` places the lower-rank operand's first axis.
 
@@ -109,8 +95,6 @@ def mul(
         >>> dnnact.mul([1, 4], 2)
         array([2., 8.])
     """
-    if _stray:
-        raise _unexpected(mul, _stray)
     return _forward("mul", (x, y), (axis,), out, backend)
 
 
@@ -124,7 +108,6 @@ def mul_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     needs: _t.Needs = (True, True),
-    **_stray: _t.Never,
 ) -> _t.Pair[_t.T]:
     """(dz * y, dz * x), each summed to its operand's shape.
 
@@ -132,8 +115,6 @@ def mul_backward(
         >>> dnnact.mul_backward([1, 1], [1, 4], 2)
         (array([2., 2.]), array(5.))
     """
-    if _stray:
-        raise _unexpected(mul_backward, _stray)
     return _backward("mul", dz, (x, y), (axis,), out, backend, accumulate, False, needs)
 
 
@@ -144,7 +125,6 @@ def div(
     axis: int | None = None,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """x / y, broadcast. `axis` places the lower-rank operand's first axis.
 
@@ -152,8 +132,6 @@ def div(
         >>> dnnact.div([1, 4], 2)
         array([0.5, 2. ])
     """
-    if _stray:
-        raise _unexpected(div, _stray)
     return _forward("div", (x, y), (axis,), out, backend)
 
 
@@ -167,7 +145,6 @@ def div_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     needs: _t.Needs = (True, True),
-    **_stray: _t.Never,
 ) -> _t.Pair[_t.T]:
     """(dz / y, -dz * x / y**2), each summed to its operand's shape.
 
@@ -175,8 +152,6 @@ def div_backward(
         >>> dnnact.div_backward([1, 1], [1, 4], 2)
         (array([0.5, 0.5]), array(-1.25))
     """
-    if _stray:
-        raise _unexpected(div_backward, _stray)
     return _backward("div", dz, (x, y), (axis,), out, backend, accumulate, False, needs)
 
 
@@ -187,7 +162,6 @@ def maximum(
     axis: int | None = None,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """The larger of x and y, or NaN if either is. Broadcasts as `add` does.
 
@@ -195,8 +169,6 @@ def maximum(
         >>> dnnact.maximum([1, 4], 2)
         array([2., 4.])
     """
-    if _stray:
-        raise _unexpected(maximum, _stray)
     return _forward("maximum", (x, y), (axis,), out, backend)
 
 
@@ -210,7 +182,6 @@ def maximum_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     needs: _t.Needs = (True, True),
-    **_stray: _t.Never,
 ) -> _t.Pair[_t.T]:
     """dz for the larger and 0 for the other, each summed to its operand's shape. A tie gives half.
 
@@ -218,8 +189,6 @@ def maximum_backward(
         >>> dnnact.maximum_backward([1, 1], [1, 4], 2)
         (array([0., 1.]), array(1.))
     """
-    if _stray:
-        raise _unexpected(maximum_backward, _stray)
     return _backward("maximum", dz, (x, y), (axis,), out, backend, accumulate, False, needs)
 
 
@@ -230,7 +199,6 @@ def minimum(
     axis: int | None = None,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """The smaller of x and y, or NaN if either is. Broadcasts as `add` does.
 
@@ -238,8 +206,6 @@ def minimum(
         >>> dnnact.minimum([1, 4], 2)
         array([1., 2.])
     """
-    if _stray:
-        raise _unexpected(minimum, _stray)
     return _forward("minimum", (x, y), (axis,), out, backend)
 
 
@@ -253,7 +219,6 @@ def minimum_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     needs: _t.Needs = (True, True),
-    **_stray: _t.Never,
 ) -> _t.Pair[_t.T]:
     """dz for the smaller and 0 for the other, each summed to its operand's shape. A tie gives half.
 
@@ -261,8 +226,6 @@ def minimum_backward(
         >>> dnnact.minimum_backward([1, 1], [1, 4], 2)
         (array([1., 0.]), array(1.))
     """
-    if _stray:
-        raise _unexpected(minimum_backward, _stray)
     return _backward("minimum", dz, (x, y), (axis,), out, backend, accumulate, False, needs)
 
 
@@ -273,7 +236,6 @@ def prelu(
     axis: int = 1,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """x where it is positive, otherwise weight * x.
 
@@ -283,8 +245,6 @@ def prelu(
         >>> dnnact.prelu([[-1, 2]], [0.25])
         array([[-0.25,  2.  ]])
     """
-    if _stray:
-        raise _unexpected(prelu, _stray)
     return _forward("prelu", (x, weight), (axis,), out, backend)
 
 
@@ -298,7 +258,6 @@ def prelu_backward(
     backend: _t.Backend | None = None,
     accumulate: bool = False,
     needs: _t.Needs = (True, True),
-    **_stray: _t.Never,
 ) -> _t.Pair[_t.T]:
     """(dz, 0) where x > 0, otherwise (dz * weight, dz * x), each summed to its operand's shape.
 
@@ -306,8 +265,6 @@ def prelu_backward(
         >>> dnnact.prelu_backward([[1, 1]], [[-1, 2]], [0.25])
         (array([[0.25, 1.  ]]), array([-1.]))
     """
-    if _stray:
-        raise _unexpected(prelu_backward, _stray)
     return _backward("prelu", dz, (x, weight), (axis,), out, backend, accumulate, False, needs)
 
 
@@ -401,7 +358,6 @@ def sum_to_shape(
     *,
     out: _t.Array | None = None,
     backend: _t.Backend | None = None,
-    **_stray: _t.Never,
 ) -> _t.T:
     """Sum x over the axes along which an array of `shape` would be broadcast to it.
 
@@ -409,8 +365,6 @@ def sum_to_shape(
         >>> dnnact.sum_to_shape([[1, 2], [3, 4]], (2,))
         array([4., 6.])
     """
-    if _stray:
-        raise _unexpected(sum_to_shape, _stray)
     return _forward("sum_to_shape", (x,), (shape,), out, backend)
 
 

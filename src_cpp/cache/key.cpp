@@ -5,7 +5,7 @@ namespace {
 
 // Beside a dtype.
 constexpr int64_t kNumberFlag = 1 << 8;
-constexpr int64_t kPackedFlag = 1 << 9;
+constexpr int kPackingShift = 9;
 constexpr int64_t kAbsent = -1;
 
 uint64_t mix(uint64_t hash, uint64_t word) {
@@ -31,7 +31,7 @@ FieldHashes field_hashes(const Request& request) {
     field = mix(field, request.parameters[i]);
   }
   for (const InputSpec& input : request.inputs) {
-    orders = mix(orders, input.is_packed ? 1 : 0);
+    orders = mix(orders, static_cast<uint64_t>(input.packing));
     params = mix(params, input.is_present ? 1 : 0);
     if (input.is_present)
       dtypes =
@@ -53,11 +53,11 @@ void Key::add_list(const Dims& list) {
   for (const int64_t word : list) words_.push_back(word);
 }
 
-void Key::add_input(const View& view, bool is_packed) {
+void Key::add_input(const View& view, Packing packing) {
   Dims order;
   find_memory_order(view, order);
   words_.push_back(static_cast<int64_t>(view.dtype) | (view.is_number ? kNumberFlag : 0) |
-                   (is_packed ? kPackedFlag : 0));
+                   static_cast<int64_t>(packing) << kPackingShift);
   add_list(view.shape);
   add_list(order);
 }
@@ -80,7 +80,7 @@ Request Key::unpack() const {
     input.is_present = kind != kAbsent;
     if (!input.is_present) continue;
     input.is_number = (kind & kNumberFlag) != 0;
-    input.is_packed = (kind & kPackedFlag) != 0;
+    input.packing = static_cast<Packing>(kind >> kPackingShift);
     input.dtype = static_cast<DType>(kind & (kNumberFlag - 1));
     read_list(input.shape);
     read_list(input.order);

@@ -32,11 +32,18 @@ inline double real_of(const Value& value) {
   return real;
 }
 
+// What a packed weight holds.
+enum class Packing : uint8_t { kNone, kExact };
+constexpr const char* kPackingNames[] = {"", "packed"};
+constexpr const char* name_of(Packing packing) { return kPackingNames[static_cast<int>(packing)]; }
+
 struct InputSpec {
+  bool is_packed() const { return packing != Packing::kNone; }
+
   DType dtype = DType::kFloat32;
   bool is_present = true;
   bool is_number = false;
-  bool is_packed = false;
+  Packing packing = Packing::kNone;
   Dims shape;
   // Not the strides: a slice and the dense result made from it must share an entry, or
   // from_output would miss.
@@ -67,7 +74,7 @@ class Key {
   void set_backend(Backend backend) { words_[0] = static_cast<int64_t>(backend); }
   void set_device(int device) { words_[1] = device; }
   void add_parameter(const Value& value) { add_list(value); }
-  void add_input(const View& view, bool is_packed);
+  void add_input(const View& view, Packing packing);
   void add_absent_input();
 
   const Operation& op() const { return *op_; }

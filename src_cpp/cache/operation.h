@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/signature.h"
+#include "runtime/isa.h"
 
 namespace dnnact {
 
@@ -28,7 +29,7 @@ struct Operation {
   const char* incoming = nullptr;
   bool has_from_output = false;
   // Refuses shapes and parameters that make no sense. It compiles nothing, so it is quick.
-  std::function<std::unique_ptr<Plan>(const Key&)> plan;
+  std::function<std::unique_ptr<Plan>(const Key&, const Features&)> plan;
   // How many results follow the first. Forward gives those only when asked, for backward to reuse.
   int kept = 0;
 };

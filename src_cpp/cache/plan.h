@@ -59,7 +59,7 @@ class Plan {
   // Refuses a pass that makes no sense with these parameters.
   virtual void check(Pass /*pass*/) const {}
   // Compiling is slow, runs without the GIL, and may refuse. Forward is compiled before the plan is
-  // stored or shared.
+  // stored or shared. A pass may need compiling again for another thread count.
   virtual bool is_compiled(Pass /*pass*/) const { return true; }
   virtual void compile(Pass /*pass*/) const {}
   // Whether a pass takes long enough to be worth a second thread.

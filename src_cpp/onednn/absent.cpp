@@ -5,6 +5,8 @@ namespace dnnact::onednn {
 
 std::string version() { return {}; }
 
+Features features() { return {}; }
+
 void cap_isa(const std::string& /*isa*/) {}
 
 void stop_compiling() {}

@@ -22,6 +22,14 @@ std::string version() {
   return std::to_string(v->major) + '.' + std::to_string(v->minor) + '.' + std::to_string(v->patch);
 }
 
+Features features() {
+  const auto has = [](dnnl::cpu_isa isa) {
+    const auto bits = static_cast<unsigned>(isa);
+    return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
+  };
+  return {has(dnnl::cpu_isa::avx512_core_bf16), has(dnnl::cpu_isa::avx512_core_amx)};
+}
+
 void cap_isa(const std::string& isa) {
   if (isa == "sse2") dnnl::set_max_cpu_isa(dnnl::cpu_isa::sse41);  // its oldest
   if (isa == "avx2") dnnl::set_max_cpu_isa(dnnl::cpu_isa::avx2);
@@ -53,16 +61,6 @@ dnnl::primitive_attr shareable() {
   return attributes;
 }
 
-bool has_isa(dnnl::cpu_isa isa) {
-  const auto bits = static_cast<unsigned>(isa);
-  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
-}
-
-DType operand_dtype(DType dtype) {
-  return dtype == DType::kBFloat16 && has_isa(dnnl::cpu_isa::avx512_core_bf16) ? dtype
-                                                                               : DType::kFloat32;
-}
-
 dnnl::memory::data_type data_type(DType operand) {
   return operand == DType::kBFloat16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
 }
@@ -90,7 +88,7 @@ void Primitive::operator()(std::initializer_list<Argument> arguments) const {
     if (argument.data != nullptr) bind(argument);
   }
   if (const auto bytes = static_cast<int64_t>(scratchpad.get_size()); bytes > 0)
-    bind({DNNL_ARG_SCRATCHPAD, scratchpad, scratch.take(bytes)});
+    bind({DNNL_ARG_SCRATCHPAD, scratchpad, scratch.take(bytes + spare_bytes)});
   const openmp::SingleThreaded one_thread;
   dnnl::error::wrap_c_api(
       dnnl_primitive_execute(primitive.get(), stream().get(), bound.size(), bound.begin()),

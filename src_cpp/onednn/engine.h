@@ -17,9 +17,7 @@ const dnnl::stream& stream();
 // With a scratchpad per call. Otherwise the primitive owns it, and threads cannot share it.
 dnnl::primitive_attr shareable();
 
-bool has_isa(dnnl::cpu_isa isa);
-// The dtype in which oneDNN multiplies this one. A half that the processor cannot is widened.
-DType operand_dtype(DType dtype);
+// An operand is float32 or bfloat16.
 dnnl::memory::data_type data_type(DType operand);
 // In C order.
 dnnl::memory::desc dense(const dnnl::memory::dims& dims, DType operand);
@@ -40,6 +38,7 @@ struct Primitive {
   dnnl::primitive_desc_base descriptor;
   dnnl::primitive primitive;
   dnnl::memory::desc scratchpad;
+  int64_t spare_bytes = 0;  // behind the scratchpad
 };
 
 // Within `compile`.

@@ -3,6 +3,8 @@
 
 #include <string>
 
+#include "runtime/isa.h"
+
 namespace dnnact::onednn {
 
 constexpr const char* kAbsent = "this build of dnnact has no oneDNN";
@@ -10,6 +12,8 @@ constexpr const char* kNoFloat64 = "oneDNN has no float64";
 
 // Empty in a build without oneDNN.
 std::string version();
+// Of this processor, under the cap.
+Features features();
 // Must precede the first primitive.
 void cap_isa(const std::string& isa);
 // Waits for a compilation in progress and refuses later ones, before exit destroys oneDNN's

@@ -1,6 +1,7 @@
 # Finds oneDNN 3.x and puts a copy in the wheel under a private soname. PaddlePaddle ships its own
 # libdnnl.so.3, and whichever of two such libraries loads second dies on a missing symbol.
 
+string(TOLOWER "${DNNACT_ONEDNN}" DNNACT_ONEDNN)
 if(DNNACT_ONEDNN STREQUAL "auto")
   # The PyPI packages install beside site-packages, in a prefix that pip chooses.
   execute_process(

@@ -2,6 +2,7 @@
 
 #include "ops/elementwise/copy.h"
 #include "ops/elementwise/cpu/flat.h"
+#include "runtime/team.h"
 
 namespace dnnact {
 namespace {
@@ -71,7 +72,7 @@ Matrix dense_matrix(const Matrix& matrix, DType dtype, std::unique_ptr<Temporary
   return temporary->matrix();
 }
 
-const char* dense_or_copy(const Matrix& matrix, DType dtype, Scratch& scratch) {
+const char* dense_or_copy(const Matrix& matrix, DType dtype, ThreadBuffer& scratch) {
   if (is_dense(matrix, dtype)) return matrix.data;
   char* data = scratch.take(matrix.rows * matrix.columns * size_of(dtype));
   copy(matrix, Matrix::dense(data, dtype, matrix.rows, matrix.columns));
@@ -82,6 +83,20 @@ void add_floats(char* terms, char* sums, int64_t count) {
   using namespace elementwise;
   convert(dense_port(terms, DType::kFloat32), dense_port(sums, DType::kFloat32, Store::kAdd),
           count);
+}
+
+void add_up(const Matrix& rows, int64_t parts) {
+  constexpr int64_t kItemsPerTask = 48 << 10;
+  const int64_t width = round_up<int64_t>(divide_up(kItemsPerTask, parts), 64);
+  const int64_t across = divide_up(rows.columns, width);
+  Team(rows.rows * rows.columns / kItemsPerTask)
+      .for_each(rows.rows / parts * across, [&](int64_t task) {
+        const int64_t row = task / across * parts;
+        const int64_t first = task % across * width;
+        for (int64_t part = 1; part < parts; ++part)
+          add_floats(rows.at(row + part, first), rows.at(row, first),
+                     std::min(width, rows.columns - first));
+      });
 }
 
 }  // namespace dnnact

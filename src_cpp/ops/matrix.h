@@ -6,7 +6,7 @@
 
 #include "base/view.h"
 #include "runtime/pool.h"
-#include "runtime/scratch.h"
+#include "runtime/thread_buffer.h"
 
 namespace dnnact {
 
@@ -81,9 +81,11 @@ const View& dense_array(const View& view, DType dtype, std::unique_ptr<Temporary
 // A matrix that is dense, in C order, aligned and of `dtype`: the one given, or else a copy.
 Matrix dense_matrix(const Matrix& matrix, DType dtype, std::unique_ptr<Temporary>& temporary);
 // The same in a thread's scratch memory.
-const char* dense_or_copy(const Matrix& matrix, DType dtype, Scratch& scratch);
+const char* dense_or_copy(const Matrix& matrix, DType dtype, ThreadBuffer& scratch);
 
 void add_floats(char* terms, char* sums, int64_t count);
+// In each run of `parts` rows of float32, adds the others to the first. It takes a team.
+void add_up(const Matrix& rows, int64_t parts);
 
 // For primitives, which cannot add: lets `produce` write the first terms into `sums`, and adds any
 // later ones. Both are float32.

@@ -1,7 +1,7 @@
 #include "python/caches.h"
 
 #include "python/descriptions.h"
-#include "python/plans.h"
+#include "python/host.h"
 #include "runtime/pool.h"
 
 namespace dnnact::python {

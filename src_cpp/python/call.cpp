@@ -1,20 +1,20 @@
 #include "python/call.h"
 
-#include <optional>
-
 #include "base/fixed_array.h"
-#include "ops/elementwise/copy.h"
+#include "call/call.h"
+#include "ops/product/packed_weight.h"
 #include "python/gpu.h"
 #include "python/outputs.h"
 #include "python/packed.h"
 #include "python/parameters.h"
-#include "runtime/openmp.h"
 
 namespace dnnact::python {
 namespace {
 
 constexpr int kUsualCount = 4;
 using Outputs = FixedArray<Output, kUsualCount>;
+
+const View* view_of(const Array& array) { return array ? &array.view : nullptr; }
 
 bool is_true(py::handle flag, const char* name) {
   if (flag.ptr() == Py_False) return false;
@@ -85,7 +85,7 @@ class Operands {
   void complete_key() {
     key.set_device(prototype->device);
     for (const Array& input : inputs)
-      input ? key.add_input(input.view, input.view.packed != nullptr) : key.add_absent_input();
+      input ? key.add_input(input.view, packing_of(input.view)) : key.add_absent_input();
   }
 
   void check_against_forward() const {
@@ -105,98 +105,49 @@ class Operands {
   const char* prototype_name_ = nullptr;
 };
 
-void choose_backward_pass(const Call& call, const Operands& operands, const Plan& plan,
-                          Arguments& arguments) {
-  const bool from_output = is_true(call.from_output, "from_output");
-  if (from_output && !operands.op.has_from_output)
-    refuse(Fault::kType, "from_output is not available for this operation");
-  arguments.pass = from_output ? Pass::kFromOutput : Pass::kBackward;
-  plan.check(arguments.pass);
-  arguments.accumulate = is_true(call.accumulate, "accumulate");
-  if (arguments.accumulate && call.out.is_none())
-    refuse(Fault::kValue, "accumulate=True needs out");
-  arguments.incoming = &operands.incoming.view;
-  if (arguments.incoming->shape != plan.results[0].shape) {
-    refuse(Fault::kValue, operands.op.incoming, " has shape ", arguments.incoming->shape,
-           ", but the result has shape ", plan.results[0].shape);
-  }
-  for (const Array& kept : operands.kept) {
-    const Layout& layout = plan.results[1 + arguments.kept.size()];
-    if (kept.view.shape != layout.shape || kept.view.dtype != layout.dtype)
-      refuse(Fault::kValue, "kept is not what forward gave");
-    arguments.kept.push_back(&kept.view);
-  }
+calls::Backward backward_of(const Call& call, const Operands& operands) {
+  calls::Backward backward{operands.incoming.view,
+                           {},
+                           is_true(call.from_output, "from_output"),
+                           is_true(call.accumulate, "accumulate")};
+  if (backward.accumulate && call.out.is_none()) refuse(Fault::kValue, "accumulate=True needs out");
+  for (const Array& kept : operands.kept) backward.kept.push_back(&kept.view);
+  return backward;
 }
 
 // Checks each `out`, and allocates the outputs that have none or that cannot be written directly.
-void prepare_outputs(const Call& call, const Operands& operands, const Plan& plan, Pass pass,
-                     const Outputs& outputs) {
-  const auto prepare = [&](int index, py::handle out, const char* name) {
-    const Layout& layout = (pass == Pass::kForward ? plan.results : plan.gradients)[index];
-    Output& output = outputs[index];
-    if (out.is_none()) return allocate(layout, *operands.prototype, output.fresh);
-    output.accept(out, name, layout, *operands.prototype);
-    const View& given = output.given.view;
-    const auto is_spoilt = [&](const Array& input, int position) {
-      if (!input || input.view.is_number || input.view.packed != nullptr) return false;
-      return !(same_elements(given, input.view) && plan.may_overwrite(pass, index, position)) &&
-             share_bytes(given, input.view);
-    };
-    bool spoils = is_spoilt(operands.incoming, Plan::kIncomingInput);
-    for (int i = 0; i < operands.inputs.size(); ++i)
-      spoils = spoils || is_spoilt(operands.inputs[i], i);
-    if (spoils) allocate(layout, *operands.prototype, output.fresh);
+void add_outputs(const Call& call, const Operands& operands, const Plan& plan,
+                 const Outputs& outputs, calls::Call& core) {
+  const auto add = [&](Output& output, py::handle out, const char* name) {
+    if (!out.is_none()) output.accept(out, name, core.layout(), *operands.prototype);
+    if (out.is_none() || core.needs_stand_in(output.given.view))
+      allocate(core.layout(), *operands.prototype, output.fresh);
+    core.add_output(view_of(output.given), view_of(output.fresh));
   };
-  if (outputs.size() == 1) return prepare(0, call.out, "out");
+  if (outputs.size() == 1) return add(outputs[0], call.out, "out");
 
   const py::object outs =
       call.out.is_none() ? py::object() : one_for_each(outputs.size(), call.out, "out");
   const py::object needs =
       call.incoming ? one_for_each(outputs.size(), call.needs, "needs") : py::object();
   for (int i = 0; i < outputs.size(); ++i) {
-    if (needs &&
-        (!is_true(PyTuple_GET_ITEM(needs.ptr(), i), "needs") || !plan.request.inputs[i].is_present))
-      continue;
-    if (!outs) {
-      prepare(i, Py_None, "out");
-      continue;
-    }
-    prepare(i, PyTuple_GET_ITEM(outs.ptr(), i), ("out[" + std::to_string(i) + "]").c_str());
-    for (int j = 0; j < i && outputs[i].given; ++j) {
-      if (outputs[j].given && share_bytes(outputs[i].given.view, outputs[j].given.view))
-        refuse(Fault::kValue, "out[", j, "] and out[", i, "] overlap");
+    if (needs && (!is_true(PyTuple_GET_ITEM(needs.ptr(), i), "needs") ||
+                  !plan.request.inputs[i].is_present)) {
+      core.add_output(nullptr, nullptr);
+    } else if (outs) {
+      add(outputs[i], PyTuple_GET_ITEM(outs.ptr(), i), ("out[" + std::to_string(i) + "]").c_str());
+    } else {
+      add(outputs[i], Py_None, "out");
     }
   }
 }
 
-// A fresh array may stand in for an `out`, or be an output that `accumulate` has no `out` for.
-void compute(const Plan& plan, const Arguments& arguments, const Outputs& outputs) {
-  cuda::Stream* holder = plan.request.device == kHost ? nullptr : arguments.stream;
-  // A short call takes less than handing over the GIL and getting it back.
-  const bool is_long = plan.is_long(arguments.pass);
-  if (is_long && is_torch_loaded()) openmp::expect_teams();
-  const ReleasedGil released(is_long);
-  const meter::Stopwatch stopwatch(&Costs::running);
-  for (const Output& output : outputs) {
-    if (!arguments.accumulate || !output.fresh) continue;
-    output.given ? elementwise::copy(output.given.view, output.fresh.view, holder)
-                 : elementwise::fill_with_zeros(output.fresh.view, holder);
-  }
-  plan.run(arguments);
-  for (const Output& output : outputs) {
-    if (output.fresh && output.given)
-      elementwise::copy(output.fresh.view, output.given.view, holder);
-  }
-}
-
-void compute_on_gpu(const Plan& plan, Arguments& arguments, const Outputs& outputs,
-                    const Array& prototype) {
+void run_on_gpu(calls::Call& core, const Outputs& outputs, const Array& prototype) {
   Session session(prototype);
   for (const Output& output : outputs) {
     if (output.fresh && output.given && prototype.device != kHost) session.borrow(output.fresh);
   }
-  arguments.stream = &session;
-  compute(plan, arguments, outputs);
+  core.run(&session);
   session.close();
 }
 
@@ -204,31 +155,23 @@ void compute_on_gpu(const Plan& plan, Arguments& arguments, const Outputs& outpu
 
 py::object run_call(const Call& call) {
   const Operands operands(call);
-  const Lookup lookup(operands.key, operands.saved);
-  const Plan& plan = lookup.plan();
-  Arguments arguments;
-  arguments.seed = operands.seed;
-  for (const Array& input : operands.inputs)
-    arguments.inputs.push_back(input ? &input.view : nullptr);
-  if (call.incoming) {
-    choose_backward_pass(call, operands, plan, arguments);
-    lookup.compile(arguments.pass);
-  }
-  const meter::Sample sample(lookup.is_sampled());
+  const PlanHandle* saved = operands.saved;
+  const std::shared_ptr<Cache> selected = saved != nullptr ? saved->cache : selected_cache();
+  const calls::Lookup lookup(host(), selected ? *selected : *process_cache(), operands.key,
+                             saved != nullptr ? &saved->plan : nullptr);
+  const Plan& plan = *lookup.plan();
+  SmallVector<const View*> inputs;
+  for (const Array& input : operands.inputs) inputs.push_back(view_of(input));
+  calls::Call core(host(), lookup, inputs, operands.seed);
+  call.incoming ? core.choose_backward(backward_of(call, operands)) : core.choose_forward();
   const Outputs outputs(call.incoming ? operands.inputs.size()
                                       : 1 + (call.keeps ? operands.op.kept : 0));
-  prepare_outputs(call, operands, plan, arguments.pass, outputs);
-  for (const Output& output : outputs)
-    arguments.outputs.push_back(output ? &output.target() : nullptr);
+  add_outputs(call, operands, plan, outputs, core);
 
-  // Nothing refuses the call from here on.
-  lookup.record(call.incoming ? Cache::Use::kBackward : Cache::Use::kForward);
+  core.count();
   const Array& prototype = *operands.prototype;
-  if (std::any_of(outputs.begin(), outputs.end(), [](const Output& o) { return bool{o}; })) {
-    plan.backend == Backend::kCuda ? compute_on_gpu(plan, arguments, outputs, prototype)
-                                   : compute(plan, arguments, outputs);
-  }
-  if (lookup.is_sampled()) lookup.charge(meter::costs);
+  plan.backend == Backend::kCuda&& core.has_outputs() ? run_on_gpu(core, outputs, prototype)
+                                                      : core.run();
   if (outputs.size() == 1) return outputs[0].finish(prototype);
   py::tuple all(outputs.size());
   for (int i = 0; i < outputs.size(); ++i)
@@ -236,6 +179,6 @@ py::object run_call(const Call& call) {
   return std::move(all);
 }
 
-PlanHandle find_plan(const Call& call) { return Lookup(Operands(call).key, nullptr).handle(); }
+PlanHandle find_plan(const Call& call) { return plan_for(Operands(call).key); }
 
 }  // namespace dnnact::python

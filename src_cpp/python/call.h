@@ -1,7 +1,7 @@
-// One call of any family, from Python objects to Python objects: arrays, key, plan, run.
+// Reads the arrays of a call, hands it to the core, and makes Python objects of its results.
 #pragma once
 
-#include "python/plans.h"
+#include "python/host.h"
 
 namespace dnnact::python {
 

@@ -5,8 +5,13 @@
 namespace dnnact::python {
 namespace {
 
-// In place of an order.
-constexpr const char* kPacked = "packed";
+// A packed weight is described with its packing's name in place of an order.
+Packing packing_named(const py::object& order) {
+  for (size_t i = 1; i < std::size(kPackingNames); ++i) {
+    if (py::str(kPackingNames[i]).equal(order)) return static_cast<Packing>(i);
+  }
+  return Packing::kNone;
+}
 
 void add_described(Key& key, const Operation::Input& input, const py::object& description) {
   if (description.is_none()) {
@@ -18,14 +23,15 @@ void add_described(Key& key, const Operation::Input& input, const py::object& de
   const bool is_number = name == "number";
   const DType dtype = is_number ? DType::kFloat64 : parse_dtype(name);
   const Dims shape = parse_dims(fields[1], "shape");
-  const bool is_packed = py::str(kPacked).equal(fields[2]);
+  const Packing packing = packing_named(fields[2]);
+  const bool is_packed = packing != Packing::kNone;
   if (is_packed && input.kind != Operation::Input::kPackable)
     refuse(Fault::kValue, input.name, " cannot be packed");
   const Dims order = is_packed ? complete_order(shape, {}) : parse_order(fields[2], shape);
   if (is_number && !shape.empty()) refuse(Fault::kValue, "a number has no shape");
   View view{dense_layout(dtype, shape, order)};
   view.is_number = is_number;
-  key.add_input(view, is_packed);
+  key.add_input(view, packing);
 }
 
 }  // namespace
@@ -57,8 +63,8 @@ py::dict describe_plan(const Plan& plan, uint64_t hits) {
   const Request& request = plan.request;
   py::list inputs;
   for (const InputSpec& input : request.inputs) {
-    const py::object order = input.is_packed ? py::object(py::str(kPacked))
-                                             : as_tuple(complete_order(input.shape, input.order));
+    const py::object order = input.is_packed() ? py::object(py::str(name_of(input.packing)))
+                                               : as_tuple(complete_order(input.shape, input.order));
     const char* dtype = input.is_number ? "number" : name_of(input.dtype);
     inputs.append(input.is_present ? py::make_tuple(dtype, as_tuple(input.shape), order)
                                    : py::object(py::none()));
@@ -100,6 +106,7 @@ py::dict describe_layouts(const Plan& plan) {
   fields["results"] = results;
   fields["gradient_orders"] = orders;
   fields["facts"] = facts;
+  fields["backend"] = name_of(plan.backend);
   return fields;
 }
 

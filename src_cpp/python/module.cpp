@@ -10,6 +10,8 @@
 #include "python/gpu.h"
 #include "python/packed.h"
 #include "python/parameters.h"
+#include "runtime/affinity.h"
+#include "runtime/cache_sizes.h"
 #include "runtime/isa.h"
 #include "runtime/team.h"
 
@@ -66,14 +68,19 @@ void bind_descriptions(py::module_& module) {
   });
   module.def("plan_described", [](py::handle name, const py::sequence& inputs,
                                   py::handle parameters, py::handle backend, int device) {
-    return Lookup(key_from_description(name, inputs, parameters, backend, device), nullptr)
-        .handle();
+    return plan_for(key_from_description(name, inputs, parameters, backend, device));
   });
-  module.def("layouts_described", [](py::handle name, const py::sequence& inputs,
-                                     py::handle parameters, py::handle backend, int device) {
-    const Key key = key_from_description(name, inputs, parameters, backend, device);
-    return describe_layouts(*key.op().plan(key));
-  });
+  // Without `features`, the processor's own.
+  module.def(
+      "layouts_described",
+      [](py::handle name, const py::sequence& inputs, py::handle parameters, py::handle backend,
+         int device, const std::optional<std::set<std::string>>& features) {
+        const Key key = key_from_description(name, inputs, parameters, backend, device);
+        const auto has = [&features](const char* feature) { return features->count(feature) > 0; };
+        return describe_layouts(*key.op().plan(
+            key, features ? Features{has("bfloat16"), has("amx")} : onednn::features()));
+      },
+      py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg("features") = py::none());
   module.def("axis_order", [](py::handle shape, py::handle strides) {
     const Layout layout{DType::kFloat32, parse_dims(shape, "shape"),
                         parse_dims(strides, "strides")};
@@ -85,6 +92,16 @@ void bind_descriptions(py::module_& module) {
 void bind_machine(py::module_& module) {
   module.def("set_thread_limit", set_thread_limit);
   module.def("usable_threads", usable_threads);
+  module.def("cpus_before_pinning", [] {
+    const std::optional<cpu_set_t> cpus = cpus_before_pinning();
+    return cpus ? CPU_COUNT(&*cpus) : 0;
+  });
+  module.def("set_cache_sizes", set_cache_sizes);
+  module.def("splits_during", [](py::handle work) {
+    const Team::Log log;
+    call(work);
+    return log.splits;
+  });
   module.def("set_default_backend",
              [](py::handle name) { set_default_backend(parse_backend(name)); });
   module.def("supported_isas", supported_isas);

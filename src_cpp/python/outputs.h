@@ -13,9 +13,6 @@ struct Output {
   Array given;
   Array fresh;  // also stands in for a `given` that partly overlaps an input
 
-  explicit operator bool() const { return given || fresh; }
-  const View& target() const { return fresh ? fresh.view : given.view; }
-
   // Checks `out`, and writes nothing.
   void accept(py::handle out, const char* argument, const Layout& layout, const Array& prototype);
   // The Python object to return, once the values are in place.

@@ -1,7 +1,7 @@
 #include "python/packed.h"
 
 #include "ops/fingerprint.h"
-#include "ops/packed_weight.h"
+#include "ops/product/packed_weight.h"
 #include "python/parameters.h"
 
 namespace dnnact::python {
@@ -20,7 +20,7 @@ py::object unpack(const PackedWeight& weight) {
   allocate_numpy(weight.layout(), plain);
   {
     const ReleasedGil released(true);
-    weight.storage()->unpack(plain.view);
+    weight.unpack(plain.view);
   }
   return plain.object;
 }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "runtime/address_space.h"
+#include "runtime/affinity.h"
 
 namespace dnnact::helpers {
 namespace {
@@ -50,6 +51,8 @@ class alignas(64) Helper {
     };
     if (!start_thread(thread_, body, this)) return false;
     pthread_setname_np(thread_, "dnnact");
+    if (const std::optional<cpu_set_t> cpus = cpus_before_pinning())
+      pthread_setaffinity_np(thread_, sizeof *cpus, &*cpus);
     return true;
   }
 

@@ -10,6 +10,12 @@ namespace dnnact {
 // Oldest first. The baseline is SSE2 or NEON.
 enum class Isa : uint8_t { kBaseline, kAvx2, kAvx512 };
 
+// What oneDNN may use of a processor. Planners are given it, so tests can plan for any.
+struct Features {
+  bool bfloat16 = false;  // products of them
+  bool amx = false;
+};
+
 // The sets that this processor runs, oldest first.
 std::vector<std::string> supported_isas();
 // Takes the newest supported set that is not newer than `cap`; an empty cap is none.

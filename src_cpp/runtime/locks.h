@@ -10,7 +10,9 @@ struct Locks {
   std::mutex caches;
   std::mutex pool;
   std::mutex shared_code;  // the tables through which plans share it
-  std::mutex compiler;     // held while oneDNN creates a primitive, which takes oneDNN's own locks
+  // Held while oneDNN creates a primitive, which takes its own locks, and while a packed weight
+  // makes a copy.
+  std::mutex compiler;
 };
 
 inline Locks& locks() {

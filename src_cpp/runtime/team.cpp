@@ -23,6 +23,8 @@ constexpr int kSharesVisited = 4;
 constexpr double kStallSeconds = 1e-3;
 
 std::atomic<int> limit{1};
+std::atomic<int> highest_limit{1};
+thread_local const Team::Log* current_log = nullptr;
 // The call that finds no other has the helpers to itself.
 std::atomic<int> callers{0};
 std::atomic<int> backoff{0};
@@ -44,9 +46,18 @@ void in_forked_child() {
 
 }  // namespace
 
-void set_thread_limit(int threads) { limit = threads; }
+void set_thread_limit(int threads) {
+  limit = threads;
+  highest_limit = std::max(highest_limit.load(), threads);
+}
+
+int highest_thread_limit() { return highest_limit; }
 
 int usable_threads() { return std::min(openmp::lowered_thread_limit(), limit.load()); }
+
+Team::Log::Log() : outer_(std::exchange(current_log, this)) {}
+
+Team::Log::~Log() { current_log = outer_; }
 
 Team::Team(int64_t useful) : counted_(useful > 1) {
   if (!counted_) return;
@@ -80,6 +91,7 @@ std::optional<Team::Tasks> Team::Member::take() {
 
 void Team::share(int64_t tasks, const std::function<void(Member&)>& work) const {
   const auto members = static_cast<int>(std::min<int64_t>(size_, tasks));
+  if (counted_ && current_log != nullptr) current_log->splits.emplace_back(members, tasks);
   if (members <= 1) {
     Share all{{0}, tasks};
     Member alone(&all, 1, 0);

@@ -1,10 +1,13 @@
 // One thread budget for all callers: a call has the whole team, or runs alone.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "runtime/float_mode.h"
 
@@ -13,6 +16,14 @@ namespace dnnact {
 void set_thread_limit(int threads);
 // The limit, lowered to this thread's OpenMP setting where threadpoolctl or torch lowered that.
 int usable_threads();
+// The highest limit so far. Workers that lower theirs after a fork still agree on it.
+int highest_thread_limit();
+
+// `most` is the number of tasks of about 20 microseconds that the work makes. Two for each thread
+// let the quick ones make up for the slow.
+constexpr int64_t tasks_wanted(int64_t most, int64_t threads) {
+  return std::clamp<int64_t>(most, 1, 2 * threads);
+}
 
 class Team {
  public:
@@ -47,6 +58,21 @@ class Team {
     int index_;
     int visited_ = 0;
     bool has_taken_ = false;
+  };
+
+  // Notes how its thread's work is shared out, while it lives. For tests.
+  class Log {
+   public:
+    Log();
+    ~Log();
+    Log(const Log&) = delete;
+    Log& operator=(const Log&) = delete;
+
+    // The members and the tasks, for each piece of work that was worth a second thread.
+    mutable std::vector<std::pair<int, int64_t>> splits;
+
+   private:
+    const Log* outer_;
   };
 
   // Takes up to `useful` threads, unless other callers are computing.

@@ -66,7 +66,11 @@ def test_a_sum_with_few_totals_is_split_and_one_with_many_is_not():
     assert schedule("add", (4, 10**7), dz=True, out_y=(10**7,))["splits"] == 1
 
 
-def test_only_results_that_outgrow_the_cache_are_streamed():
+def test_only_results_that_outgrow_the_cache_are_streamed(set_cache_sizes):
+    set_cache_sizes(0, 8 << 20)
+    assert any(schedule("relu", (3 * 10**6,), x=True, out_x=True)["streamed"])
+    set_cache_sizes(0, 32 << 20)
+    assert not any(schedule("relu", (3 * 10**6,), x=True, out_x=True)["streamed"])
     small, large = (schedule("relu", (n,), x=True, out_x=True) for n in (10**6, 10**7))
     assert not any(small["streamed"]) and large["streamed"] == [False] * 3 + [True, False]
     x = np.empty(10**7, np.float32)

@@ -1,6 +1,7 @@
 """Types, help, suggestions, shapes in place of arrays, tables and masks."""
 
 import doctest
+import functools
 import importlib.util
 import inspect
 import subprocess
@@ -42,7 +43,7 @@ def test_an_arrays_type_carries_through():
         assert_type(dnnact.linear(t, dnnact.pack(a), None, "gelu"), torch.Tensor)
         assert_type(dnnact.add_backward(t, t, 1)[0], torch.Tensor | None)
         dnnact.linear(a, a, None, "gleu")  # type: ignore[arg-type]
-        dnnact.relu(a, ot=a)  # type: ignore[arg-type]
+        dnnact.relu(a, ot=a)  # type: ignore[call-arg]
     """
     subprocess.run(
         [
@@ -81,20 +82,26 @@ def test_help_has_each_argument_and_an_example_that_holds():
     [
         (lambda: dnnact.linear(X, X, None, "gleu"), "gelu"),
         (lambda: dnnact.explain("SoftMax", X), "softmax"),
-        (lambda: dnnact.gelu(X, aproximate="tanh"), "approximate"),
-        (lambda: dnnact.add_backward(X, X, X, need=(True, False)), "needs"),
+        (lambda: dnnact.linear(X, X, None, "swish"), "silu"),
+        (lambda: dnnact.forward("HardTanh", X), "clip"),
+        (lambda: dnnact.bias_activation(X, X, "gelu_new"), "gelu' with approximate='tanh"),
         (lambda: dnnact.linear(X, X, residul=X), "residual"),
         (lambda: dnnact.conv(X, X, None, "elu", strides=2), "stride"),
-        (lambda: dnnact.forward("elu", X, alfa=2), "alpha"),
-        (lambda: dnnact.backward(X, X, acumulate=True), "accumulate"),
         (lambda: dnnact.relu(X, backend="oneDNN"), "onednn"),
-        (lambda: dnnact.configure(threads=2), "num_threads"),
         (lambda: dt.layer_norm(torch.ones(2), esp=1), "eps"),
     ],
 )
 def test_did_you_mean(call, meant):
     with pytest.raises((TypeError, ValueError), match=f"did you mean '{meant}'"):
         call()
+
+
+@pytest.mark.parametrize(
+    "call", [dnnact.gelu, functools.partial(dnnact.forward, "gelu"), dnnact.softmax]
+)
+def test_an_unknown_keyword_is_named(call):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'aproximate'"):
+        call(X, aproximate="tanh")
 
 
 def test_explaining_shapes():

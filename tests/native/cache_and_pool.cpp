@@ -35,22 +35,23 @@ struct ToyPlan : Plan {
   Extent extent(int, int axis) const override { return Extent::of(2, axis); }
 };
 
-const Operation kToy{"toy",
-                     {{"a", true}, {"b", true}, {"c", true}},
-                     {{"pads", ParameterKind::kShape}},
-                     nullptr,
-                     false,
-                     [](const Key& key) { return std::make_unique<ToyPlan>(key); }};
+const Operation kToy{
+    "toy",
+    {{"a", true}, {"b", true}, {"c", true}},
+    {{"pads", ParameterKind::kShape}},
+    nullptr,
+    false,
+    [](const Key& key, const Features&) { return std::make_unique<ToyPlan>(key); }};
 
 void call(Cache& cache, int64_t length, char mark) {
   Key key(kToy);
   key.add_parameter({7, 1});
   for (int i = 0; i < 3; ++i)
-    key.add_input({dense_layout(DType::kFloat32, {length - 1}, {})}, false);
+    key.add_input({dense_layout(DType::kFloat32, {length - 1}, {})}, Packing::kNone);
   Cache::Sighting sighting;
   Cache::PlanPtr plan = cache.peek(key, key.hash(), sighting);
   const bool built = plan == nullptr;
-  if (built) plan = kToy.plan(key);
+  if (built) plan = kToy.plan(key, {});
   const size_t bytes = length * 150'000;
   const pool::Buffer result(bytes);
   result.data()[0] = result.data()[bytes - 1] = mark;

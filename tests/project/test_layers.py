@@ -5,7 +5,15 @@ import re
 from tests.conftest import ROOT
 
 # Lowest first. Folders on one level do not know each other.
-LEVELS = [{"base", "math"}, {"runtime"}, {"cache"}, {"simd", "onednn", "cuda"}, {"ops"}, {"python"}]
+LEVELS = [
+    {"base", "math"},
+    {"runtime"},
+    {"cache"},
+    {"simd", "onednn", "cuda"},
+    {"ops"},
+    {"call"},
+    {"python"},
+]
 LEVEL_OF = {folder: level for level, folders in enumerate(LEVELS) for folder in folders}
 SOURCES = [path for path in (ROOT / "src_cpp").rglob("*") if path.suffix in (".h", ".cpp", ".cuh")]
 

@@ -121,6 +121,19 @@ double Geometry::multiply_adds() const {
   return static_cast<double>(element_count(output_shape())) * static_cast<double>(depth());
 }
 
+View with_channels_last(const View& images, int spatial_axes) {
+  const int channel_axis = images.shape.size() - spatial_axes - 1;
+  View view = images;
+  view.shape = {channel_axis == 1 ? images.shape[0] : 1};
+  view.strides = {channel_axis == 1 ? images.strides[0] : 0};
+  for (int i = 1; i <= spatial_axes + 1; ++i) {
+    const int axis = channel_axis + i % (spatial_axes + 1);
+    view.shape.push_back(images.shape[axis]);
+    view.strides.push_back(images.strides[axis]);
+  }
+  return view;
+}
+
 Problem::Problem(Fusion&& fusion)
     : Fusion(std::move(fusion)),
       whole(checked_geometry(request)),

@@ -8,6 +8,9 @@ namespace dnnact::conv {
 
 using namespace product;
 
+// Work is counted in multiply-adds. Moving an item costs as much as this many.
+constexpr double kWorkPerItem = 8;
+
 // A spatial axis.
 struct Axis {
   int64_t input;
@@ -38,6 +41,9 @@ struct Geometry {
   int64_t depth() const { return element_count(weight_shape()) / filters; }
   double multiply_adds() const;
 };
+
+// An array of images, with or without a batch axis, as (batch, spatial axes..., channels).
+View with_channels_last(const View& images, int spatial_axes);
 
 // A request that makes sense.
 struct Problem : Fusion {

@@ -9,24 +9,33 @@
 namespace dnnact::conv {
 namespace {
 
-// A block of the weight, and a tile's input and sums, stay in the second-level cache together.
+// A block of the weight, and a tile's input and sums, stay in a second-level cache of 1 MiB
+// together. They do not follow the machine's, since they decide the order of sums.
 constexpr int64_t kBlockItems = 144 << 10;
 constexpr int64_t kTileItems = 128 << 10;
-// oneDNN's kernels are at their best with four registers of filters, used for this many positions.
 constexpr int64_t kWidthUnit = 64;
-constexpr int64_t kFewestPositions = 160;
-// About 20 microseconds' worth, where moving an item costs as much as a few multiply-adds.
+constexpr int64_t kRegisterWidth = 16;
 constexpr double kWorkPerTask = 1e6;
-constexpr double kWorkPerItem = 8;
-constexpr int64_t kTasksWanted = 8;
+// Even two threads finish more evenly with so many, if they cost nothing.
+constexpr int64_t kFewestTasks = 8;
 // oneDNN's offsets into float32 arrays have 31 bits.
 constexpr int64_t kMostItems = int64_t{1} << 28;
 
-// With other padding, oneDNN 3.2 takes a reference kernel, or one that gets the edges wrong.
-bool is_ordinary(const Axis& axis) {
+// The least that a task has. oneDNN's kernels are at their best with the first, and each later one
+// gives up some of that for more tasks.
+struct Grain {
+  int64_t filters;
+  int64_t positions;
+};
+constexpr Grain kGrains[] = {{64, 160}, {64, 48}, {32, 48}, {32, 24}, {16, 24}, {16, 6}};
+
+// With other padding, oneDNN 3.2 takes a reference kernel, or one that gets the edges wrong. Its
+// weight gradient needs an output between the two edges that sees no padding, and is not trusted
+// with padding along the depth at all.
+bool is_ordinary(const Axis& axis, bool is_depth) {
   const int64_t zeros = std::max(axis.before, axis.after);
-  return zeros == 0 || (axis.dilation == 1 && zeros <= std::min<int64_t>(axis.kernel / 2, 3) &&
-                        axis.input >= axis.kernel);
+  const bool is_small = axis.dilation == 1 && zeros <= std::min<int64_t>(axis.kernel / 2, 3);
+  return zeros == 0 || (is_small && !is_depth && axis.input >= axis.kernel + axis.stride - 1);
 }
 
 int64_t items_moved(const Geometry& sizes) {
@@ -55,15 +64,33 @@ int64_t even_cut(int64_t total, int64_t wanted, int64_t least) {
 
 }  // namespace
 
-Tiling::Tiling(const Geometry& whole) : piece_(whole), first_input_(whole.axes.size() + 2, 0) {
+int64_t most_tasks(const Geometry& sizes) {
   const double work =
-      whole.multiply_adds() + kWorkPerItem * static_cast<double>(items_moved(whole));
-  useful_threads_ = static_cast<int64_t>(std::min(work / kWorkPerTask, 1e6));
+      sizes.multiply_adds() + kWorkPerItem * static_cast<double>(items_moved(sizes));
+  return static_cast<int64_t>(std::min(work / kWorkPerTask, 1e6));
+}
+
+Tiling::Tiling(const Geometry& whole, int64_t tasks_wanted)
+    : piece_(whole), first_input_(whole.axes.size() + 2, 0), useful_threads_(most_tasks(whole)) {
   if (whole.depth() == whole.channels / whole.groups) sample();
-  cut_filters();
-  if (whole.batch > 0) cut_images();
+  const Tiling uncut = *this;
+  const int64_t positions = element_count(piece_.output_shape()) / piece_.filters;
+  for (const Grain& grain : kGrains) {
+    // Tiles are cheaper than blocks, so find out first how many of those there can be.
+    *this = uncut;
+    cut_images(std::min(tasks_wanted, positions), grain.positions);
+    const int64_t blocks =
+        std::min(divide_up(tasks_wanted, tiles()), whole.filters / grain.filters);
+    *this = uncut;
+    cut_filters(blocks);
+    const int64_t tasks = std::max(tasks_wanted, std::min(useful_threads_, kFewestTasks));
+    cut_images(divide_up(grain.positions < kGrains[0].positions ? tasks_wanted : tasks, blocks_),
+               grain.positions);
+    if (4 * tiles() * blocks_ >= 3 * tasks_wanted) break;
+  }
   for (int i = 0; i < piece_.axes.size(); ++i) {
-    if (!is_ordinary(piece_.axes[i])) pad_by_copying(i, piece_.axes[i].output());
+    if (!is_ordinary(piece_.axes[i], piece_.axes.size() - i == 3))
+      pad_by_copying(i, piece_.axes[i].output());
   }
   input_shape_ = piece_.input_shape();
   output_shape_ = piece_.output_shape();
@@ -96,25 +123,32 @@ View Tiling::sampled(View images) const {
   return images;
 }
 
-void Tiling::cut_filters() {
+void Tiling::cut_filters(int64_t blocks_wanted) {
   if (piece_.groups > 1) return;  // whose blocks would each need a copy of their channels
   const int64_t most = std::max<int64_t>(kBlockItems / piece_.depth() / kWidthUnit, 1) * kWidthUnit;
-  if (piece_.filters <= most) return;
   const int64_t units = divide_up(piece_.filters, kWidthUnit);
-  blocks_ = divide_up(units, even_cut(units, most / kWidthUnit, 1));
-  if (blocks_ == 1) return;
-  const int64_t width = round_up<int64_t>(divide_up(piece_.filters, blocks_), 16);
+  const int64_t for_cache =
+      piece_.filters <= most ? 1 : divide_up(units, even_cut(units, most / kWidthUnit, 1));
+  if (std::max(for_cache, blocks_wanted) == 1) return;
+  int64_t width = round_up(divide_up(piece_.filters, for_cache), kRegisterWidth);
+  if (blocks_wanted > for_cache) {
+    const int64_t share = piece_.filters / blocks_wanted;
+    const int64_t unit = share >= kWidthUnit       ? kWidthUnit
+                         : share >= kWidthUnit / 2 ? kWidthUnit / 2
+                                                   : kRegisterWidth;
+    width = share / unit * unit;
+  }
   blocks_ = divide_up(piece_.filters, width);
   piece_.filters = width;
 }
 
-void Tiling::cut_images() {
+void Tiling::cut_images(int64_t tiles_wanted, int64_t fewest_positions) {
   const int64_t batch = piece_.batch;
   const int64_t positions = element_count(piece_.output_shape()) / piece_.filters;
-  const int64_t for_threads = divide_up(std::min(useful_threads_, kTasksWanted), blocks_);
+  const int64_t for_cache =
+      std::min(divide_up(items_moved(piece_), kTileItems), positions / kGrains[0].positions);
   const int64_t tiles =
-      std::clamp<int64_t>(std::max(divide_up(items_moved(piece_), kTileItems), for_threads), 1,
-                          std::max<int64_t>(positions / kFewestPositions, 1));
+      std::max({for_cache, std::min(tiles_wanted, positions / fewest_positions), int64_t{1}});
   piece_.batch = tiles < batch ? even_cut(batch, divide_up(batch, tiles), 1) : 1;
   image_groups_ = divide_up(batch, piece_.batch);
   if (tiles <= batch) return;
@@ -151,12 +185,6 @@ Window Tiling::output(const View& y, int64_t tile, int64_t block) const {
   first[1 + cut_axis_] = band_of(tile) * output_shape_[1 + cut_axis_];
   first.back() = block * piece_.filters;
   return {y, first, output_shape_};
-}
-
-Window filters_of(const View& weight, int64_t block, const Dims& block_shape) {
-  Dims first(block_shape.size(), 0);
-  first[0] = block * block_shape[0];
-  return {weight, first, block_shape};
 }
 
 }  // namespace dnnact::conv

@@ -1,18 +1,21 @@
 // Cuts a convolution into equal smaller ones, so that one primitive does them all, on any thread.
-// The cuts follow from the shapes alone.
+// The cuts follow from the shapes and the number of tasks wanted.
 #pragma once
 
 #include "ops/conv/problem.h"
-#include "ops/conv/window.h"
+#include "ops/product/window.h"
 
 namespace dnnact::conv {
+
+// How many tasks of about 20 microseconds it makes.
+int64_t most_tasks(const Geometry& sizes);
 
 // A tile is a few whole images, or a band of one. A block is some of the filters. The last of
 // either may reach beyond the arrays. Arrays of images are given with their channels last.
 class Tiling {
  public:
   // Refuses a convolution whose smallest tile is too large for oneDNN.
-  explicit Tiling(const Geometry& whole);
+  Tiling(const Geometry& whole, int64_t tasks_wanted);
 
   // One tile with one block. Its padding is what is left to the primitive.
   const Geometry& piece() const { return piece_; }
@@ -42,8 +45,8 @@ class Tiling {
   };
 
   void sample();
-  void cut_filters();
-  void cut_images();
+  void cut_filters(int64_t blocks_wanted);
+  void cut_images(int64_t tiles_wanted, int64_t fewest_positions);
   // Makes the zeros around these outputs' inputs part of the tile.
   void pad_by_copying(int axis, int64_t outputs);
 
@@ -60,8 +63,5 @@ class Tiling {
   bool skips_inputs_ = false;
   bool partitions_input_ = true;
 };
-
-// A block's filters.
-Window filters_of(const View& weight, int64_t block, const Dims& block_shape);
 
 }  // namespace dnnact::conv

@@ -21,7 +21,7 @@ std::unique_ptr<Plan> route(const Key& key, Problem&& problem) {
 struct ApplyFormula {
   Variants variants;
 
-  std::unique_ptr<Plan> operator()(const Key& key) const {
+  std::unique_ptr<Plan> operator()(const Key& key, const Features& /*features*/) const {
     Request request = key.unpack();
     const Choice choice = choose(variants, request);
     const Placement placement = place_inputs(request, choice.formula->pairing, choice.axis);
@@ -38,7 +38,7 @@ Variants variants_of(const FormulaInfo& formula) {
 }
 
 struct SumToShape {
-  std::unique_ptr<Plan> operator()(const Key& key) const {
+  std::unique_ptr<Plan> operator()(const Key& key, const Features& /*features*/) const {
     Problem problem{key.unpack(), &identity(), {}, {}};
     problem.placement = place_sum(problem.request);
     return route(key, std::move(problem));

@@ -15,15 +15,12 @@ std::unique_ptr<Plan> route(const Key& key, Fusion&& fusion) {
     if (lack != nullptr) refuse(Fault::kUnsupported, lack);
     return onednn_plan(key, std::move(problem));
   }
-  const bool suits_tiles = problem.result.dtype == DType::kBFloat16 && onednn_has_tiles();
-  const char* gain = request.inputs[kWeight].is_packed ? "the weight is packed"
-                     : suits_tiles ? "oneDNN runs bfloat16 on this CPU's AMX tiles"
-                                   : nullptr;
-  auto plan =
-      (gain != nullptr && lack == nullptr ? onednn_plan : simd_plan)(key, std::move(problem));
-  plan->reason = gain == nullptr   ? "uses the weight without copying it"
+  // oneDNN would reorder a plain weight in every call, which costs more than even AMX gains.
+  const bool is_packed = request.inputs[kWeight].is_packed();
+  auto plan = (is_packed && lack == nullptr ? onednn_plan : simd_plan)(key, std::move(problem));
+  plan->reason = !is_packed        ? "uses the weight without copying it"
                  : lack != nullptr ? lack
-                                   : gain;
+                                   : "the weight is packed";
   return plan;
 }
 

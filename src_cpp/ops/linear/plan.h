@@ -60,7 +60,5 @@ std::unique_ptr<Plan> onednn_plan(const Key& key, Problem&& problem);
 
 // Null if oneDNN can run the problem.
 const char* why_not_onednn(const Problem& problem);
-// Whether the processor has AMX tiles, which only oneDNN uses.
-bool onednn_has_tiles();
 
 }  // namespace dnnact::linear

@@ -7,7 +7,7 @@
 namespace dnnact::product {
 namespace {
 
-Fusion checked(Request request, const elementwise::Variants& activation) {
+Fusion checked(Request request, const Features& features, const elementwise::Variants& activation) {
   if (request.backend == Backend::kCuda || request.device != kHost)
     refuse(Fault::kUnsupported, "it runs on the CPU only, for now");
   DType dtype = request.inputs[kX].dtype;
@@ -17,7 +17,7 @@ Fusion checked(Request request, const elementwise::Variants& activation) {
   elementwise::Choice choice = elementwise::choose(activation, request);
   if (choice.formula != nullptr)
     choice.reals = elementwise::checked_reals(*choice.formula, choice.reals, compute);
-  return {std::move(request), choice.formula, choice.reals, dtype, compute};
+  return {std::move(request), choice.formula, choice.reals, dtype, compute, features};
 }
 
 Operation define(const std::string& name, const elementwise::Variants& activation,
@@ -40,8 +40,8 @@ Operation define(const std::string& name, const elementwise::Variants& activatio
     op.inputs[kBias].read_by_backward = op.inputs[kResidual].read_by_backward = true;
   }
   op.parameters.insert(op.parameters.end(), own.begin(), own.end());
-  op.plan = [activation, plan](const Key& key) {
-    return plan(key, checked(key.unpack(), activation));
+  op.plan = [activation, plan](const Key& key, const Features& features) {
+    return plan(key, checked(key.unpack(), features, activation));
   };
   return op;
 }
@@ -59,6 +59,11 @@ void Fusion::check_addends(const Dims& shape) const {
     refuse(Fault::kValue, "residual has shape ", inputs[kResidual].shape,
            ", but the result has shape ", shape);
   }
+}
+
+bool Fusion::multiplies_bfloat16() const {
+  return features.bfloat16 && request.inputs[kX].dtype == DType::kBFloat16 &&
+         request.inputs[kWeight].dtype == DType::kBFloat16;
 }
 
 void add_fusions(std::vector<Operation>& operations, const std::string& name,

@@ -15,12 +15,15 @@ enum Input : uint8_t { kX, kWeight, kBias, kResidual };
 struct Fusion {
   // Refuses a bias or a residual that does not fit a result of this shape.
   void check_addends(const Dims& shape) const;
+  // Whether both operands are, and oneDNN can multiply them. Otherwise it gets float32.
+  bool multiplies_bfloat16() const;
 
   Request request;
   const elementwise::FormulaInfo* activation;  // bias_activation's formula, or null
   elementwise::Reals reals;
   DType dtype;  // the result's
   DType compute;
+  Features features;
 };
 
 // The operation alone, and with each activation, whose parameters come before `own`.

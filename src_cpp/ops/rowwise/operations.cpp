@@ -21,10 +21,12 @@ void add_operations(std::vector<Operation>& operations) {
   const auto add = [&](const char* name, Kind kind, std::vector<Operation::Input> inputs) {
     const Parameter parameter =
         is_norm(kind) ? Parameter{"eps"} : Parameter{"axis", ParameterKind::kAxis};
-    operations.push_back(
-        {name, std::move(inputs), {parameter}, "dy", !is_norm(kind), [kind](const Key& key) {
-           return route(key, kind);
-         }});
+    operations.push_back({name,
+                          std::move(inputs),
+                          {parameter},
+                          "dy",
+                          !is_norm(kind),
+                          [kind](const Key& key, const Features&) { return route(key, kind); }});
   };
   const Operation::Input x{"x", true};
   const Operation::Input weight{"weight", true, Operation::Input::kOptional};

@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "ops/elementwise/copy.h"
+#include "runtime/cache_sizes.h"
 #include "runtime/isa.h"
 #include "runtime/team.h"
 
@@ -13,8 +14,6 @@ namespace {
 
 // About ten microseconds' worth of a norm's forward pass.
 constexpr int64_t kItemsPerThread = 24'000;
-// Prefetching costs a tenth on a smaller array, and gains a third on a larger.
-constexpr int64_t kCachedBytes = 1 << 20;
 
 // A norm's weight or bias, as the kernels read it.
 const char* dense_or_null(const View* view, DType compute, std::unique_ptr<Temporary>& copy) {
@@ -138,7 +137,8 @@ void RowPlan::run(const Arguments& arguments) const {
   common.eps = eps_;
   // A probability may as well be 0 as subnormal, but a norm scales those up.
   common.flushes = !is_norm(kind_);
-  common.prefetches = count_ * size_of(compute_) > kCachedBytes;
+  // Prefetching costs a tenth on an array that is in the cache, and gains a third on a larger.
+  common.prefetches = count_ * size_of(compute_) > second_level_bytes();
   // A few long rows are shared out in segments instead.
   const int64_t useful = useful_threads(arguments.pass);
   const bool by_segment = length_ > kSegment && tiles.tasks() < usable_threads();

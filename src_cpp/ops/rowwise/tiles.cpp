@@ -1,14 +1,13 @@
 #include "ops/rowwise/tiles.h"
 
 #include "ops/elementwise/copy.h"
+#include "runtime/cache_sizes.h"
 
 namespace dnnact::rowwise {
 namespace {
 
 // A tile of each array stays in or near the first-level cache.
 constexpr int64_t kTileItems = 4096;
-// And these in the second.
-constexpr int64_t kStagedItems = 65536;
 constexpr int64_t kRowsPerLine = 16;
 constexpr int64_t kFewestItems = 256;
 // A column's sum takes this many terms in a row, which bounds its error.
@@ -52,11 +51,13 @@ Tiles::Tiles(const std::array<const View*, kSlotCount>& arrays, const Dims& orde
   const int64_t run = x.shape[run_axis_];
   const bool is_transposed = x.strides[run_axis_] == size_of(x.dtype) && form != Form::kWhole;
   height_ = usual_height(form, length);
-  // Each column is a stream of its own, of which a tile should take many lines.
+  // Each column is a stream of its own, of which a tile should take many lines. The copies of two
+  // arrays stay in the second-level cache.
+  const int64_t staged_items = second_level_bytes() / 16;
   if (is_transposed)
     height_ = std::max(
         round_up(height_, kRowsPerLine),
-        has_sums ? 0 : std::min<int64_t>(kStagedItems / length / kRowsPerLine, 32) * kRowsPerLine);
+        has_sums ? 0 : std::min<int64_t>(staged_items / length / kRowsPerLine, 32) * kRowsPerLine);
   height_ = std::min({height_, run, has_sums ? 8 * kMostTerms : run});
   per_run_ = divide_up(run, height_);
   count_ = element_count(x.shape) / length / run * per_run_;

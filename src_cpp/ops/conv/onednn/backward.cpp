@@ -29,7 +29,7 @@ View item_of(const View& stack, int64_t index) {
 
 void backward_data(const Tiling& tiling, const Convolution& convolution, const View& dz,
                    const View& weight, const View& dx, bool accumulate) {
-  const auto reordered = in_layout(weight, convolution.backward_layout());
+  const auto reordered = in_format(weight, convolution.backward_format());
   const int64_t tiles = tiling.tiles();
   const int64_t count = element_count(tiling.piece().input_shape());
   // Bands that overlap add to what is there: the even ones first, and then the odd ones.
@@ -95,14 +95,12 @@ void backward_weights(const Tiling& tiling, const Convolution& convolution, cons
       add_to(sums, count, tile == first,
              [&](char* to) { convolution.backward_weights(terms, input, to); });
     }
-    if (parts == 1) layout.restore(sums, dweight, block, accumulate);
+    if (parts == 1) layout.restore(sums, dweight, block * layout.rows(), accumulate);
   });
   if (parts == 1) return;
-  Team(1).for_each(blocks, [&](int64_t block) {
-    char* sums = stack.matrix().at(block * parts, 0);
-    for (int64_t part = 1; part < parts; ++part)
-      add_floats(stack.matrix().at(block * parts + part, 0), sums, count);
-    layout.restore(sums, dweight, block, accumulate);
+  add_up(stack.matrix().part({0, blocks * parts}, {0, count}), parts);
+  Team(std::min(tiling.useful_threads(), blocks)).for_each(blocks, [&](int64_t block) {
+    layout.restore(stack.matrix().at(block * parts, 0), dweight, block * layout.rows(), accumulate);
   });
 }
 

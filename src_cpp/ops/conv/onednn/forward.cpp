@@ -1,4 +1,5 @@
 #include <optional>
+#include <utility>
 
 #include "ops/conv/onednn/passes.h"
 #include "ops/elementwise/copy.h"
@@ -26,14 +27,21 @@ void finish(const Tiling& tiling, int64_t tile, int64_t block, const Window& out
   const std::optional<Matrix> direct = plain_rows(out.inside());
   Epilogue epilogue{kFloat, direct.value_or(rows_of(warm))};
   pool::Scratch scratch;
-  if (ending.residual != nullptr) {
+  if (ending.residual) {
     const Window residual = tiling.output(*ending.residual, tile, block);
     const std::optional<Matrix> own = plain_rows(residual.inside());
     epilogue.addend =
         own ? *own : rows_of(residual.inside_of(residual.read(kFloat, scratch), kFloat));
   }
-  if (ending.kept != nullptr)
-    epilogue.kept = rows_of(tiling.output(*ending.kept, tile, block).inside());
+  if (ending.kept) {
+    const View kept = tiling.output(*ending.kept, tile, block).inside();
+    epilogue.kept = plain_rows(kept).value_or(Matrix{});
+    if (epilogue.kept.data == nullptr) {
+      // A part's slice of it may have gaps, so the sums get their addend first, and are copied.
+      Epilogue{kFloat, rows_of(warm), std::exchange(epilogue.addend, {})}(rows_of(warm), 0, 0);
+      elementwise::copy_alone(warm, kept);
+    }
+  }
   epilogue.activation = ending.activation;
   epilogue.reals = ending.reals;
   epilogue(rows_of(warm), 0, 0);
@@ -47,7 +55,7 @@ void forward(const Tiling& tiling, const Convolution& convolution, const View& x
   const int64_t tiles = tiling.tiles();
   const int64_t blocks = tiling.blocks();
   const int64_t width = tiling.piece().filters;
-  const auto reordered = in_layout(weight, convolution.forward_layout());
+  const auto reordered = in_format(weight, convolution.forward_format());
   pool::Scratch bias_copy;
   const View no_bias{{kFloat, {0}, {0}}};
   const char* bias = Window(ending.bias != nullptr ? *ending.bias : no_bias, {0}, {blocks * width})

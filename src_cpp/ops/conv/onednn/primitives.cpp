@@ -34,9 +34,11 @@ memory::desc any_weight(const Geometry& piece, DType dtype) {
   return {dims, onednn::data_type(dtype), memory::format_tag::any};
 }
 
-bool is_reference(const onednn::Primitive& primitive) {
-  return std::strstr(primitive.descriptor.impl_info_str(), "ref") != nullptr;
+bool has_in_name(const onednn::Primitive& primitive, const char* word) {
+  return std::strstr(primitive.descriptor.impl_info_str(), word) != nullptr;
 }
+
+bool is_reference(const onednn::Primitive& primitive) { return has_in_name(primitive, "ref"); }
 
 }  // namespace
 
@@ -78,6 +80,9 @@ void Convolution::compile(Pass pass) const {
                               any_weight(piece_, dtype_), bias_, z_, strides, gaps, before, after,
                               onednn::shareable());
       forward_ = make(described, described.weights_desc(), dtype_);
+      // oneDNN 3.2 may read beyond the copy of the input that it makes for AMX.
+      if (onednn::Primitive& own = forward_.primitive; has_in_name(own, "amx"))
+        own.spare_bytes = 2 * static_cast<int64_t>(own.scratchpad.get_size());
       compiled_[0] = true;
     }
     if (is_compiled(pass)) return;

@@ -4,7 +4,8 @@
 #include <array>
 #include <string>
 
-#include "ops/conv/onednn/weights.h"
+#include "ops/conv/problem.h"
+#include "ops/product/onednn/block_layout.h"
 
 namespace dnnact::conv {
 
@@ -26,8 +27,8 @@ class Convolution : public Code {
     std::shared_ptr<const BlockLayout> layout;
   };
   DType dtype() const { return dtype_; }
-  const std::shared_ptr<const BlockLayout>& forward_layout() const { return forward_.layout; }
-  const std::shared_ptr<const BlockLayout>& backward_layout() const { return data_.layout; }
+  WeightFormat forward_format() const { return {forward_.layout, forward_.layout}; }
+  WeightFormat backward_format() const { return {data_.layout, data_.layout}; }
   const BlockLayout& gradient_layout() const { return *weights_.layout; }
 
   void forward(const char* x, const char* block, const char* bias, char* sums) const;

@@ -4,7 +4,7 @@
 
 #include "ops/elementwise/cpu/sum.h"
 #include "runtime/float_mode.h"
-#include "runtime/scratch.h"
+#include "runtime/thread_buffer.h"
 
 namespace dnnact::elementwise {
 namespace {
@@ -40,7 +40,7 @@ class Workspace {
 
   // The caller does this before its helpers start, so that failing leaves the outputs untouched.
   static char* reserve(const Schedule& schedule) {
-    thread_local Scratch scratch;
+    thread_local ThreadBuffer scratch;
     int64_t bytes = schedule.buffer_bytes;
     for (const Access& access : schedule.access)
       bytes += access.kind == Access::Kind::kBuffered ? schedule.buffer_bytes : 0;

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
+#include "runtime/cache_sizes.h"
+
 namespace dnnact::elementwise {
 namespace {
-
-// Results are streamed until the rest of the job fits the last-level cache.
-constexpr int64_t kCacheBytes = int64_t{32} << 20;
 
 int64_t bytes_of(const Job& job, int slot) {
   const Operand& operand = job.operands[slot];
@@ -36,12 +35,14 @@ bool trails(const char* input, const char* output) {
 
 }  // namespace
 
+// Results are streamed until the rest of the job fits the last-level cache.
 Streamed choose_streamed(const Job& job) {
   Streamed streamed{};
   int64_t cached = bytes_moved(job);
   for (const int slot : {kOutX, kOutY}) {
     const char* output = job.operands[slot].data;
-    if (cached <= kCacheBytes || !job.operands[slot].present() || job.is_summed(slot)) continue;
+    if (cached <= last_level_bytes() || !job.operands[slot].present() || job.is_summed(slot))
+      continue;
     // In place, the line has just been read and is in the cache anyway.
     if (any_input(job, [&](const char* input) { return input == output; })) continue;
     const auto stalls = [&](const char* input) {

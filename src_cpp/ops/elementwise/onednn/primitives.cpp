@@ -7,7 +7,7 @@
 #include "base/errors.h"
 #include "onednn/engine.h"
 #include "runtime/openmp.h"
-#include "runtime/scratch.h"
+#include "runtime/thread_buffer.h"
 
 namespace dnnact::elementwise {
 namespace {
@@ -49,7 +49,7 @@ bool is_plain(const Port& port) {
 // One per slot, then one per output for the formula's results.
 char* staging(int index) {
   constexpr int64_t kBytes = kLengths[kFirstCachedLength] * sizeof(float) + 192;
-  thread_local Scratch scratch;
+  thread_local ThreadBuffer scratch;
   return scratch.take((kSlotCount + 2) * kBytes) + index * kBytes;
 }
 

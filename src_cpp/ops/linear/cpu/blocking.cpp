@@ -4,6 +4,8 @@
 
 #include "base/rounding.h"
 #include "ops/elementwise/cpu/flat.h"
+#include "runtime/cache_sizes.h"
+#include "runtime/team.h"
 
 namespace dnnact::linear {
 namespace {
@@ -14,14 +16,13 @@ using Form = Blocking::Form;
 constexpr int64_t kDotChunkBytes = 3072;
 constexpr int64_t kOuterChunk = 256;
 
-// A chunk of A passes by each few columns, so it must stay in the second-level cache.
-constexpr int64_t kChunkOfABytes = int64_t{420} << 10;
 constexpr int64_t kKeptBytes = int64_t{2} << 20;
 constexpr int64_t kMostRows = 384;
 constexpr int64_t kMostRowsUnpacked = 18;
 
 // In whole blocks of the elementwise kernels. Rows of B that are read in place must be long.
 constexpr int64_t kColumnUnit = 64;
+constexpr int64_t kFewestColumns = 16;
 constexpr int64_t kMostColumns = 256;
 constexpr int64_t kMostColumnsUnpacked = 2048;
 constexpr int64_t kTasksPerThread = 12;
@@ -60,6 +61,22 @@ Blocking::Rows choose_a_access(const Blocking& blocking, const Matrix& a) {
   return by_depth && a.dtype == blocking.a_dtype ? Rows::kPackedByDepth : Rows::kCopied;
 }
 
+// With many threads, whole units of columns are too few. Fewer rows cost least, as long as a few
+// tiles share each read of B, and then fewer columns.
+void refine(Blocking& blocking, int64_t rows, int64_t columns, int64_t tile_rows, int64_t wanted) {
+  const auto across = [&] { return divide_up(columns, blocking.block_columns); };
+  const auto cut_rows = [&](int64_t fewest) {
+    const int64_t most = std::max(divide_up(rows, divide_up(wanted, across())), fewest);
+    blocking.block_rows = std::min(blocking.block_rows, even_piece(rows, most, tile_rows));
+  };
+  const auto has_enough = [&] { return across() * divide_up(rows, blocking.block_rows) >= wanted; };
+  cut_rows(4 * tile_rows);
+  while (blocking.form == Form::kDot && blocking.block_columns >= 2 * kFewestColumns &&
+         !has_enough())
+    blocking.block_columns = round_up(blocking.block_columns / 2, kFewestColumns);
+  if (!has_enough()) cut_rows(tile_rows);
+}
+
 }  // namespace
 
 Blocking choose_blocking(const Matrix& a, const Matrix& b, bool by_columns, DType compute,
@@ -79,8 +96,10 @@ Blocking choose_blocking(const Matrix& a, const Matrix& b, bool by_columns, DTyp
   blocking.chunk = even_piece(depth, is_dot ? kDotChunkBytes / item : kOuterChunk, 32);
   const int64_t steps = divide_up(blocking.chunk, per_lane);
   const int64_t row_bytes = padded(steps * size_of(compute));
+  // A chunk of A passes by each few columns, so it must stay in the second-level cache.
+  const int64_t cached_bytes = second_level_bytes() / 1024 * 420;
   blocking.block_rows =
-      is_dot ? even_piece(a.rows, std::min(kChunkOfABytes / row_bytes, kMostRows), kernels.dot_rows)
+      is_dot ? even_piece(a.rows, std::min(cached_bytes / row_bytes, kMostRows), kernels.dot_rows)
              : even_piece(a.rows, kMostRows, kernels.outer_rows);
 
   const bool unpacked = blocking.form == Form::kOuter && blocking.b_in_place;
@@ -91,9 +110,12 @@ Blocking choose_blocking(const Matrix& a, const Matrix& b, bool by_columns, DTyp
                        divide_up(b.rows, divide_up(tasks, divide_up(a.rows, blocking.block_rows))));
   }
   blocking.block_columns = even_piece(b.rows, round_up(columns, kColumnUnit), kColumnUnit);
+  refine(blocking, a.rows, b.rows, is_dot ? kernels.dot_rows : kernels.outer_rows,
+         unpacked ? std::clamp<int64_t>(most_tasks(a.rows, b.rows, depth), 1, threads)
+                  : tasks_wanted(most_tasks(a.rows, b.rows, depth), threads));
   // While all of A stays in the cache, B is best read in the order in which it lies.
   const bool reads_whole_rows = is_dot && blocking.b_in_place && depth > blocking.chunk &&
-                                blocking.block_rows * depth * item <= kChunkOfABytes;
+                                blocking.block_rows * depth * item <= cached_bytes;
   blocking.panel_columns = reads_whole_rows ? 4 : blocking.block_columns;
 
   if (blocking.a_access == Blocking::Rows::kPackedByDepth) {

@@ -51,5 +51,9 @@ Blocking choose_blocking(const Matrix& a, const Matrix& b, bool by_columns, DTyp
 
 // How many threads such a product could keep busy for long enough to be worth waking.
 int64_t useful_threads(int64_t rows, int64_t columns, int64_t depth);
+// How many tasks of about 20 microseconds it makes.
+inline int64_t most_tasks(int64_t rows, int64_t columns, int64_t depth) {
+  return useful_threads(rows, columns, depth) / 4;
+}
 
 }  // namespace dnnact::linear

@@ -7,8 +7,8 @@
 #include "ops/elementwise/cpu/flat.h"
 #include "ops/linear/cpu/blocking.h"
 #include "runtime/float_mode.h"
-#include "runtime/scratch.h"
 #include "runtime/team.h"
+#include "runtime/thread_buffer.h"
 
 namespace dnnact::linear {
 namespace {
@@ -40,7 +40,7 @@ class Worker {
         blocking.keeps_a && a.columns > blocking.chunk ? divide_up(a.columns, blocking.chunk) : 1;
     const int64_t partial_bytes = blocking.form == Form::kOuter ? c_bytes : 0;
     const int64_t run_bytes = a.columns > kChunksPerRun * blocking.chunk ? c_bytes : 0;
-    thread_local Scratch scratch;
+    thread_local ThreadBuffer scratch;
     c_ = scratch.take(c_bytes + run_bytes + partial_bytes + chunks * blocking.a_chunk_bytes +
                       blocking.a_staging_bytes + blocking.b_copy_bytes + blocking.b_packed_bytes);
     later_run_ = c_ + c_bytes;

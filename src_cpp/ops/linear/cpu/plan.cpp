@@ -1,21 +1,16 @@
 #include "ops/linear/plan.h"
 
 #include "ops/linear/cpu/multiply.h"
-#include "ops/packed_weight.h"
+#include "ops/product/packed_weight.h"
 #include "runtime/isa.h"
 
 namespace dnnact::linear {
 namespace {
 
-// A packed weight that oneDNN has reordered is unpacked for the call.
 template <class Use>
 void with_matrix(const View& weight, const Use& use) {
-  if (weight.packed == nullptr) return use(as_matrix(weight).value_or(Matrix{}));
-  const auto storage = weight.packed->storage();
-  if (const View* plain = storage->plain()) return use(as_matrix(*plain).value_or(Matrix{}));
-  const Temporary unpacked(weight.dtype, weight.shape);
-  storage->unpack(unpacked.view());
-  use(unpacked.matrix());
+  const auto copy = weight.packed != nullptr ? weight.packed->in({}) : nullptr;
+  use(as_matrix(copy ? copy->plain() : weight).value_or(Matrix{}));
 }
 
 class SimdPlan : public LinearPlan {

@@ -11,6 +11,4 @@ std::unique_ptr<Plan> onednn_plan(const Key& /*key*/, Problem&& /*problem*/) {
 
 const char* why_not_onednn(const Problem& /*problem*/) { return onednn::kAbsent; }
 
-bool onednn_has_tiles() { return false; }
-
 }  // namespace dnnact::linear

@@ -1,14 +1,13 @@
 #include "ops/linear/onednn/primitives.h"
 
-#include "cache/shared_code.h"
-
 namespace dnnact::linear {
 namespace {
 
 using dnnl::memory;
 using Forward = dnnl::inner_product_forward::primitive_desc;
 
-// oneDNN chooses its widest blocks for this many rows, and those serve any other number well.
+// oneDNN would choose another layout for each number of rows. The one for this many has its widest
+// blocks, and serves any other number well.
 constexpr int64_t kUsualRows = 128;
 // An inner product has a kernel for each combination of tails.
 constexpr size_t kBytesPerProduct = 8 * onednn::kBytesPerPrimitive;
@@ -24,39 +23,14 @@ Forward describe(const memory::desc& x, const memory::desc& weight, const memory
 
 }  // namespace
 
-void BlockLayout::compile() const {
-  onednn::compile([this] {
-    if (compiled_) return;
-    const auto [columns, depth, dtype] = name_;
-    plain_ = matrix(columns, depth, dtype);
-    blocked_ = describe(matrix(kUsualRows, depth, dtype),
-                        matrix(columns, depth, dtype, memory::format_tag::any),
-                        matrix(kUsualRows, columns, DType::kFloat32))
-                   .weights_desc();
-    reorder_ = onednn::reorder(plain_, blocked_);
-    restore_ = onednn::reorder(blocked_, plain_);
-    bytes = 2 * onednn::kBytesPerPrimitive;
-    compiled_ = true;
-  });
-}
-
-void BlockLayout::reorder(const char* plain, char* blocked) const {
-  reorder_({{DNNL_ARG_FROM, plain_, plain}, {DNNL_ARG_TO, blocked_, blocked}});
-}
-
-void BlockLayout::restore(const char* blocked, char* plain) const {
-  restore_({{DNNL_ARG_FROM, blocked_, blocked}, {DNNL_ARG_TO, plain_, plain}});
-}
-
-InnerProduct::InnerProduct(const Name& name)
-    : name_(name), layout_(find_or_make<BlockLayout>(std::get<1>(name))) {}
-
 void InnerProduct::compile(Pass pass) const {
-  if (!layout_->is_compiled()) layout_->compile();
   onednn::compile([this, pass] {
-    const int64_t rows = std::get<0>(name_);
-    const auto [columns, depth, dtype] = std::get<1>(name_);
+    const auto [rows, columns, depth, dtype] = name_;
     if (!compiled_[0]) {
+      const Forward usual = describe(matrix(kUsualRows, depth, dtype),
+                                     matrix(columns, depth, dtype, memory::format_tag::any),
+                                     matrix(kUsualRows, columns, DType::kFloat32));
+      layout_ = product::BlockLayout::find(usual.weights_desc(), {columns, depth}, dtype);
       x_ = matrix(rows, depth, dtype);
       z_ = matrix(rows, columns, DType::kFloat32);
       forward_ = onednn::Primitive(describe(x_, layout_->blocked(), z_));

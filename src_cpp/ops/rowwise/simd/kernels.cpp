@@ -1,5 +1,4 @@
 // Compiled once per instruction set and compute type; DNNACT_KERNEL_SET names the result.
-#pragma GCC diagnostic ignored "-Wuninitialized"  // TEMP
 #include "ops/rowwise/simd/norms.h"
 #include "ops/rowwise/simd/softmax.h"
 

@@ -4,10 +4,7 @@
 #include "base/view.h"
 #include "runtime/pool.h"
 
-namespace dnnact::conv {
-
-// An array of images, with or without a batch axis, as (batch, spatial axes..., channels).
-View with_channels_last(const View& images, int spatial_axes);
+namespace dnnact::product {
 
 class Window {
  public:
@@ -29,4 +26,4 @@ class Window {
   Dims lead_;  // how far into the box the array starts
 };
 
-}  // namespace dnnact::conv
+}  // namespace dnnact::product

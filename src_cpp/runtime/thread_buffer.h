@@ -9,7 +9,7 @@
 namespace dnnact {
 
 // Each user has a thread_local one.
-class Scratch {
+class ThreadBuffer {
  public:
   // Aligned to 64 bytes, and valid until the next call.
   char* take(int64_t bytes) {

@@ -1,24 +1,11 @@
-#include "ops/conv/window.h"
+#include "ops/product/window.h"
 
 #include <algorithm>
 #include <cstring>
 
 #include "ops/elementwise/copy.h"
 
-namespace dnnact::conv {
-
-View with_channels_last(const View& images, int spatial_axes) {
-  const int channel_axis = images.shape.size() - spatial_axes - 1;
-  View view = images;
-  view.shape = {channel_axis == 1 ? images.shape[0] : 1};
-  view.strides = {channel_axis == 1 ? images.strides[0] : 0};
-  for (int i = 1; i <= spatial_axes + 1; ++i) {
-    const int axis = channel_axis + i % (spatial_axes + 1);
-    view.shape.push_back(images.shape[axis]);
-    view.strides.push_back(images.strides[axis]);
-  }
-  return view;
-}
+namespace dnnact::product {
 
 Window::Window(const View& array, const Dims& first, const Dims& shape)
     : inside_(array), shape_(shape), lead_(shape.size(), 0) {
@@ -52,4 +39,4 @@ char* Window::read(DType dtype, pool::Scratch& scratch) const {
   return copy;
 }
 
-}  // namespace dnnact::conv
+}  // namespace dnnact::product

@@ -1,0 +1,39 @@
+#include "call/lookup.h"
+
+#include "onednn/library.h"
+
+namespace dnnact::calls {
+namespace {
+
+Cache::PlanPtr build(const Host& host, const Key& key) {
+  const auto start = meter::Clock::now();
+  std::unique_ptr<Plan> plan = key.op().plan(key, onednn::features());
+  if (!plan->is_compiled(Pass::kForward)) host.run_long([&] { plan->compile(Pass::kForward); });
+  plan->build_seconds = meter::seconds_since(start);
+  return plan;
+}
+
+}  // namespace
+
+Lookup::Lookup(const Host& host, Cache& cache, const Key& key, const Cache::PlanPtr* saved)
+    : host_(host), cache_(cache), hash_(key.hash()) {
+  is_saved_ = saved != nullptr && (*saved)->key == key;
+  plan_ = is_saved_ ? *saved : cache.peek(key, hash_, sighting_);
+  built_ = plan_ == nullptr;
+  if (built_) plan_ = build(host, key);
+}
+
+void Lookup::compile(Pass pass) const {
+  if (plan_->is_compiled(pass)) return;
+  const auto start = meter::Clock::now();
+  host_.run_long([&] { plan_->compile(pass); });
+  cache_.reweigh(*plan_, meter::seconds_since(start));
+}
+
+void Lookup::record(Cache::Use use) const {
+  const std::string cause =
+      cache_.record(plan_, hash_, is_saved_ ? Cache::Use::kSavedBackward : use, built_, sighting_);
+  if (!cause.empty()) host_.note_miss(*plan_, cause);
+}
+
+}  // namespace dnnact::calls
