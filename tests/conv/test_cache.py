@@ -60,8 +60,9 @@ def test_a_reference_kernel_is_called_slow():
     done = run_python(
         """
         import numpy as np, dnnact
-        x, weight = np.ones((1, 16, 7, 7, 4), np.float32), np.ones((2, 16, 5, 3, 2), np.float32)
-        dnnact.conv_backward(dnnact.conv(x, weight, padding="same"), x, weight, padding="same")
+        x, weight = np.ones((1, 16, 7, 9, 7), np.float32), np.ones((2, 16, 5, 3, 5), np.float32)
+        options = {"padding": "same", "dilation": (1, 1, 2)}
+        dnnact.conv_backward(dnnact.conv(x, weight, **options), x, weight, **options)
         print(dnnact.cache_report())
         """,
         env={"DNNACT_MAX_ISA": "sse2"},
