@@ -339,3 +339,15 @@ def test_bad_arguments():
             function(torch.ones(1))
     with pytest.raises(TypeError, match="freeze must be True or False"):
         dt.optimize(nn.ReLU(), freeze="no")
+
+
+@torch.no_grad()
+def test_without_onednn_no_convolution_is_packed(monkeypatch):
+    monkeypatch.setattr(dnnact._core, "onednn_version", str)
+    model, x = residual()
+    expected = copy.deepcopy(model).double()(x.double())
+    gc.collect()
+    before = dnnact._core.pool_counters()["lasting_bytes"]
+    assert_like(dt.optimize(model, freeze=True)(x), expected)
+    assert dnnact._core.pool_counters()["lasting_bytes"] == before
+    assert "convolutions need oneDNN" in str(dt.summary(model))

@@ -24,7 +24,7 @@ constexpr int64_t kMostRowsUnpacked = 18;
 constexpr int64_t kColumnUnit = 64;
 constexpr int64_t kFewestColumns = 16;
 constexpr int64_t kMostColumns = 256;
-constexpr int64_t kMostColumnsUnpacked = 2048;
+constexpr int64_t kMostColumnsUnpacked = 4096;
 constexpr int64_t kTasksPerThread = 12;
 
 // The size of equal pieces of at most about `most`, in whole units.

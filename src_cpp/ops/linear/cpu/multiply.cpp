@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "ops/elementwise/cpu/flat.h"
@@ -15,8 +16,6 @@ namespace {
 
 using Form = Blocking::Form;
 
-// Rows of B that stream from memory side by side. More would fight over the same cache sets.
-constexpr int64_t kStreams = 8;
 // Chunks are added up in runs, and then the runs. One long run would round as often as a chunk.
 constexpr int64_t kChunksPerRun = 32;
 
@@ -211,12 +210,49 @@ class Worker {
   int64_t kept_row_ = -1;  // the first of the block of A that `a_copy_` holds
 };
 
+// One row is bound by reading B. Threads that split its columns would each read a part of
+// every page, which defeats the processor's prefetching. So they take whole chunks, whose sums are
+// then added in the usual order.
+void multiply_by_chunks(const Matrix& a, const Matrix& b, int64_t chunk, const Epilogue& epilogue,
+                        const Team& team) {
+  const int64_t chunks = divide_up(a.columns, chunk);
+  const int64_t pieces = std::min(team.size() / std::gcd<int64_t>(chunks, team.size()),
+                                  divide_up(2 * team.size(), chunks));
+  const int64_t width = round_up<int64_t>(divide_up(b.rows, pieces), 64);
+  const int64_t across = divide_up(b.rows, width);
+  const Temporary parts(epilogue.compute, {chunks, b.rows});
+  const auto sums_of = [&](int64_t index, Range columns) {
+    return parts.matrix().part({index, 1}, columns);
+  };
+  team.for_each(chunks * across, [&](int64_t task) {
+    const Range depth = piece(task / across * chunk, chunk, a.columns);
+    const Range columns = piece(task % across * width, width, b.rows);
+    const Matrix left = a.part({0, a.rows}, depth);
+    const Matrix right = b.part(columns, depth);
+    const Blocking blocking = choose_blocking(left, right, true, epilogue.compute, 1);
+    const Epilogue to_parts{epilogue.compute, sums_of(task / across, columns)};
+    const int64_t blocks = divide_up(columns.count, blocking.block_columns);
+    Worker(left, right, blocking, to_parts).run(0, blocks, blocks);
+  });
+  const FloatMode mode(false);
+  const Matrix sums = sums_of(0, {0, b.rows});
+  for (int64_t index = 1; index < chunks; ++index) {
+    using namespace elementwise;
+    convert(dense_port(sums_of(index, {0, b.rows}).data, sums.dtype),
+            dense_port(sums.data, sums.dtype, Store::kAdd), b.rows);
+  }
+  epilogue(sums, 0, 0);
+}
+
 }  // namespace
 
 void multiply(const Matrix& a, const Matrix& b, bool by_columns, const Epilogue& epilogue) {
   if (a.rows == 0 || b.rows == 0) return;
   const Team team(useful_threads(a.rows, b.rows, a.columns));
   const Blocking blocking = choose_blocking(a, b, by_columns, epilogue.compute, team.size());
+  const int64_t chunks = a.columns > 0 ? divide_up(a.columns, blocking.chunk) : 0;
+  if (by_columns && a.rows == 1 && team.size() > 1 && chunks > 1 && chunks <= kChunksPerRun)
+    return multiply_by_chunks(a, b, blocking.chunk, epilogue, team);
   const int64_t across = divide_up(b.rows, blocking.block_columns);
   const int64_t tasks = divide_up(a.rows, blocking.block_rows) * across;
   // Made before the helpers start, so that failing leaves the output untouched.

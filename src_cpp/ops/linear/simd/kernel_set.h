@@ -12,6 +12,9 @@ namespace dnnact::linear {
 enum class Format : uint8_t { kPlain, kFloat16, kBFloat16, kPairs };
 constexpr int kFormatCount = 4;
 
+// Rows of B that stream from memory side by side. More would fight over the same cache sets.
+constexpr int64_t kStreams = 8;
+
 enum class Start : uint8_t {
   kZero,
   kResume,  // from what C holds, as if the last call had gone on

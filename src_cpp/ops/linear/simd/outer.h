@@ -50,9 +50,35 @@ void outer_tile(const Block& block, const char* a, const char* b, int64_t b_stri
   each([&](int row, int j) DNNACT_INLINE { store(in_c(row, j), sums[row][j]); });
 }
 
+// One row of A is bound by reading B. Its elements stay in registers, and B's rows are read a cache
+// line of each at a time.
+template <class F>
+void outer_row(const Block& block) {
+  constexpr int kSteps = kStreams / F::kPerLane;
+  constexpr int64_t kRawBytes = kLanes * F::kItemBytes;
+  const int64_t b_stride = block.b_stride;
+  const bool resumes = block.start == Start::kResume;
+  Reg repeated[kSteps];
+#pragma GCC unroll 8
+  for (int i = 0; i < kSteps; ++i) repeated[i] = F::repeat(block.a + i * block.a_depth_stride);
+  char* c = block.c;
+  for (const char *b = block.b, *end = b + block.columns * F::kItemBytes; b != end;
+       b += kRawBytes, c += kRegisterBytes) {
+    Reg sum = resumes ? load(c) : Reg{};
+    const bool starts_line = kRawBytes == 64 || reinterpret_cast<uintptr_t>(b) % 64 < kRawBytes;
+#pragma GCC unroll 8
+    for (int i = 0; i < kStreams && starts_line; ++i) __builtin_prefetch(b + i * b_stride + 256);
+#pragma GCC unroll 8
+    for (int i = 0; i < kSteps; ++i)
+      sum = F::accumulate(repeated[i], F::across(b + i * F::kPerLane * b_stride, b_stride), sum);
+    store(c, sum);
+  }
+}
+
 // For a few rows of B at a time, which stream from memory side by side.
 template <class F>
 void outer(const Block& block) {
+  if (block.rows == 1 && block.depth == kStreams) return outer_row<F>(block);
   const RowTiles<kOuterRows> tiles(block.rows);
   for (int64_t first = 0; first < block.columns; first += kStrip) {
     const int64_t offset = first * F::kItemBytes;
