@@ -39,6 +39,7 @@ Padding: TypeAlias = Shape | Literal["same", "valid"]
 Parameter: TypeAlias = float | str | None
 Approximation: TypeAlias = Literal["none", "tanh"]
 Backend: TypeAlias = Literal["auto", "onednn", "simd", "cuda"]
+Precision: TypeAlias = Literal["bfloat16", "int8"]
 Op: TypeAlias = str | Callable[..., Any]
 # fmt: off
 ActivationName: TypeAlias = Literal[

@@ -3,7 +3,8 @@
     gunicorn -c examples/gunicorn.conf.py
     curl 127.0.0.1:8000/embed --json '{"texts": ["a first sentence", "another"]}'
 
-Its diagnostics are at /dnnact/. `python -m examples.server` rewrites the warm-up manifest.
+Its diagnostics are at /dnnact/. EMBEDDING_PRECISION may be int8 or bfloat16.
+`python -m examples.server` writes the warm-up manifest for the precision that is set.
 """
 
 import os
@@ -25,7 +26,11 @@ from dnnact.asgi import Diagnostics
 from dnnact.prometheus import CacheCollector
 
 MODEL = os.environ.get("EMBEDDING_MODEL", "sentence-transformers/all-MiniLM-L6-v2")
-MANIFEST = Path(__file__).with_name("server.manifest.json")
+PRECISION = os.environ.get("EMBEDDING_PRECISION", "").strip().lower() or "float32"
+if PRECISION not in ("float32", "bfloat16", "int8"):
+    raise SystemExit(f"EMBEDDING_PRECISION must be float32, bfloat16 or int8, got {PRECISION!r}")
+IS_EXACT = PRECISION == "float32"
+MANIFEST = Path(__file__).with_name(f"server{'' if IS_EXACT else '.' + PRECISION}.manifest.json")
 MOST_BODY_BYTES = 64 * 1024
 MOST_TEXTS = 8
 MOST_TOKENS = 256
@@ -34,7 +39,8 @@ TOKEN_STEP = 32
 
 tokenizer = AutoTokenizer.from_pretrained(MODEL)
 tokenizer_lock = threading.Lock()  # setting its padding is not thread-safe
-model = dnnact.torch.optimize(AutoModel.from_pretrained(MODEL).eval(), freeze=True)
+model = AutoModel.from_pretrained(MODEL).eval()
+dnnact.torch.optimize(model, freeze=True, precision=None if IS_EXACT else PRECISION)
 cache = dnnact.Cache()
 REGISTRY.register(CacheCollector({"minilm": cache}))
 app = FastAPI()
@@ -91,5 +97,6 @@ with cache:
                 embed(["word " * (tokens - 2)] * count)
         dnnact.save_manifest(MANIFEST)
     else:
-        dnnact.warm_up(MANIFEST)
+        if MANIFEST.exists():
+            dnnact.warm_up(MANIFEST)
         embed(["word " * MOST_TOKENS])  # packs the weights, which the workers then share

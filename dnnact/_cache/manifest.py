@@ -13,6 +13,7 @@ from dnnact._cache.cache import cache_info, selected_plans
 from dnnact._cache.snapshots import for_json
 from dnnact._errors import UnsupportedError, describe
 from dnnact._files import write_atomically
+from dnnact._interop.packed import EXACT, PRECISIONS
 from dnnact._ops.traits import TRAITS
 
 if TYPE_CHECKING:
@@ -21,10 +22,19 @@ if TYPE_CHECKING:
 _Key = tuple[str, list[Any], tuple[Any, ...], str, int]
 
 _FORMAT = "dnnact-manifest"
-# Version 2 adds absent inputs and packed weights.
-_VERSIONS = (1, 2)
+# Version 2 adds absent inputs and packed weights, and version 3 their precision.
+_VERSIONS = (1, 2, 3)
 _MOST_BYTES = 8 * 2**20
 _INFINITIES = {"inf": math.inf, "-inf": -math.inf}  # JSON has no literal for them
+
+
+def _record_of(dtype: str, shape: object, order: object) -> dict[str, object]:
+    record = {"dtype": dtype, "shape": shape, "order": order}
+    return record | {"order": EXACT, "precision": order} if order in PRECISIONS else record
+
+
+def _version_for(given: dict[str, object] | None) -> int:
+    return 2 if given is None else 3 if "precision" in given else 1 + (given["order"] == EXACT)
 
 
 def key_of(description: "Description") -> dict[str, Any]:
@@ -32,10 +42,7 @@ def key_of(description: "Description") -> dict[str, Any]:
     return {
         "op": description["name"],
         "params": for_json(description["params"]),
-        "inputs": [
-            given and dict(zip(("dtype", "shape", "order"), given, strict=True))
-            for given in description["inputs"]
-        ],
+        "inputs": [given and _record_of(*given) for given in description["inputs"]],
         "backend": description["requested"],
         "device": "cpu" if device < 0 else f"cuda:{device}",
     }
@@ -46,8 +53,7 @@ def format_manifest(keys: list[dict[str, Any]]) -> bytes:
     # Oldest first, so that warming up restores the order of eviction.
     lines = [json.dumps(key) for key in reversed(keys)]
     # The lowest version that will do, so that older releases read as much as they can.
-    inputs = [given for key in keys for given in key["inputs"]]
-    version = 2 if any(given is None or given["order"] == "packed" for given in inputs) else 1
+    version = max((_version_for(given) for key in keys for given in key["inputs"]), default=1)
     header = f'{{"format": "{_FORMAT}", "version": {version}, "entries": [\n'
     data = (header + ",\n".join(lines) + "\n]}\n").encode()
     if len(data) > _MOST_BYTES:
@@ -101,8 +107,13 @@ def _input(item: object) -> tuple[str, list[object], object] | None:
     if item is None:
         return None
     dtype, shape = ascii(_field(item, "dtype", str))[1:-1], _field(item, "shape", list)
-    is_packed = isinstance(item, dict) and item.get("order") == "packed"
-    return dtype, shape, "packed" if is_packed else _field(item, "order", list)
+    assert isinstance(item, dict)
+    is_packed, precision = item.get("order") == EXACT, item.get("precision")
+    if precision is not None and not (is_packed and precision in PRECISIONS):
+        raise ValueError(
+            f"'precision' must be bfloat16 or int8, on a packed weight, got {describe(precision)}"
+        )
+    return dtype, shape, (precision or EXACT) if is_packed else _field(item, "order", list)
 
 
 def _checked(entry: object) -> _Key:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dnnact._cache import words
+from dnnact._interop.packed import EXACT, PACKINGS
 
 if TYPE_CHECKING:
     from dnnact._core import Description
@@ -44,8 +45,8 @@ class CacheEntry(NamedTuple):
         if "seed" in params:  # every seed shares one entry
             params["seeded"] = params.pop("seed") is not None
         inputs = [given for given in description["inputs"] if given is not None]
-        if any(order == "packed" for _, _, order in inputs):
-            params["packed"] = True
+        for packing in (order for _, _, order in inputs if order in PACKINGS):
+            params |= {"packed": True} | ({} if packing == EXACT else {"precision": packing})
         return cls(
             op,
             params,

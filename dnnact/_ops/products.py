@@ -2,20 +2,28 @@
 
 from dnnact import _types as _t
 from dnnact._interop.packed import PackedWeight as PackedWeight
+from dnnact._interop.packed import check_precision as _check_precision
 from dnnact._ops.dispatch import backward_of_four as _backward
 from dnnact._ops.dispatch import forward as _forward
 from dnnact._ops.fusion import fuse as _fuse
 from dnnact._ops.signatures import complete as _complete
 
 
-def pack(weight: _t.Array) -> PackedWeight:
-    """An immutable copy of a weight, for `linear` or `conv`, in oneDNN's layout once used.
+def pack(weight: _t.Array, precision: _t.Precision | None = None) -> PackedWeight:
+    """An immutable copy of a weight, for `linear` or `conv`, in the layout that its kernel reads.
+
+    At a lower precision a result keeps its dtype, and is off by about 0.2% in bfloat16 and 1% in
+    int8. Only `linear` takes int8.
 
     Example:
         >>> dnnact.linear([1, 2], dnnact.pack([[3, 4]]))
         array([11.])
+        >>> dnnact.pack(np.ones((256, 1024), np.float32), "int8").nbytes
+        263168
     """
-    return weight if isinstance(weight, PackedWeight) else PackedWeight(weight)
+    _check_precision("pack", precision)
+    is_ready = isinstance(weight, PackedWeight) and precision in (None, weight.precision)
+    return weight if is_ready else PackedWeight(weight, precision)
 
 
 def linear(

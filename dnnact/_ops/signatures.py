@@ -32,6 +32,7 @@ _MEANINGS = {
     "padding": 'Zeros on both sides, for all axes or for each; or "same" or "valid".',
     "dilation": "The step between a kernel's taps, for all axes or for each.",
     "groups": "How many separate groups the channels form.",
+    "precision": '"bfloat16" or "int8" permits products at that precision. None is exact.',
     "out": "Where to write, which may be an input. For several gradients, a tuple.",
     "backend": '"auto", "onednn", "simd" or "cuda". None is the process\'s setting.',
     "accumulate": "Whether to add into `out`.",

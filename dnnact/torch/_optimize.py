@@ -5,6 +5,8 @@ from typing import TypeVar
 from torch import nn
 
 from dnnact._errors import describe
+from dnnact._interop.packed import check_precision
+from dnnact._types import Precision
 from dnnact.torch._capture.method import is_listed
 from dnnact.torch._lowering import frozen
 from dnnact.torch._nn.patch import check_model, new_forward, swap_activations, take_forward, unswap
@@ -20,13 +22,15 @@ def _reset(model: nn.Module) -> None:
     frozen.forget(model.parameters())
 
 
-def optimize(model: _Model, *, freeze: bool = False) -> _Model:
+def optimize(model: _Model, *, freeze: bool = False, precision: Precision | None = None) -> _Model:
     """Make the model's products, convolutions, norms and activations run on dnnact, and return it.
 
     Args:
         model: Any module. It is changed in place, and keeps its parameters and hooks.
         freeze: In eval mode without grad, keep packed copies of the weights, with batch norms
             folded in. They follow every change but an uncounted write to a small part of a weight.
+        precision: Freeze, and pack the weights of matrix products as "bfloat16" or "int8". The
+            parameters keep their values. To keep a layer exact, optimize it afterwards without.
 
     Example:
         >>> model = optimize(nn.Sequential(nn.Linear(8, 32), nn.GELU()).eval(), freeze=True)
@@ -34,11 +38,13 @@ def optimize(model: _Model, *, freeze: bool = False) -> _Model:
     check_model("optimize", model)
     if not isinstance(freeze, bool):
         raise TypeError(f"optimize: freeze must be True or False, got {describe(freeze)}")
+    check_precision("optimize", precision)
     _reset(model)
     swap_activations(model)
     for module in model.modules():
         # What a container can fuse is found out in its first call.
-        if (new := new_forward(module, freeze)) and (not is_listed(module) or new.lowered(1)[1]):
+        new = new_forward(module, precision or freeze)
+        if new and (not is_listed(module) or new.lowered(1)[1]):
             new.install()
     return model
 

@@ -32,9 +32,9 @@ inline double real_of(const Value& value) {
   return real;
 }
 
-// What a packed weight holds.
-enum class Packing : uint8_t { kNone, kExact };
-constexpr const char* kPackingNames[] = {"", "packed"};
+// What a packed weight holds: its exact values, or those of a lower precision.
+enum class Packing : uint8_t { kNone, kExact, kBFloat16, kInt8 };
+constexpr const char* kPackingNames[] = {"", "packed", "bfloat16", "int8"};
 constexpr const char* name_of(Packing packing) { return kPackingNames[static_cast<int>(packing)]; }
 
 struct InputSpec {

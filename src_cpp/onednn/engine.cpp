@@ -27,12 +27,17 @@ Features features() {
     const auto bits = static_cast<unsigned>(isa);
     return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
   };
-  return {has(dnnl::cpu_isa::avx512_core_bf16), has(dnnl::cpu_isa::avx512_core_amx)};
+  return {has(dnnl::cpu_isa::avx512_core_bf16),
+          has(dnnl::cpu_isa::avx512_core_vnni) ||
+              (has(dnnl::cpu_isa::avx2_vnni) && !has(dnnl::cpu_isa::avx512_core)),
+          has(dnnl::cpu_isa::avx512_core_amx)};
 }
 
 void cap_isa(const std::string& isa) {
   if (isa == "sse2") dnnl::set_max_cpu_isa(dnnl::cpu_isa::sse41);  // its oldest
   if (isa == "avx2") dnnl::set_max_cpu_isa(dnnl::cpu_isa::avx2);
+  if (isa == "avxvnni") dnnl::set_max_cpu_isa(dnnl::cpu_isa::avx2_vnni);
+  if (isa == "avx512novnni") dnnl::set_max_cpu_isa(dnnl::cpu_isa::avx512_core);
 }
 
 void stop_compiling() {
@@ -65,11 +70,15 @@ dnnl::memory::data_type data_type(DType operand) {
   return operand == DType::kBFloat16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
 }
 
-dnnl::memory::desc dense(const dnnl::memory::dims& dims, DType operand) {
+DType dtype_of(dnnl::memory::data_type operand) {
+  return operand == dnnl::memory::data_type::bf16 ? DType::kBFloat16 : DType::kFloat32;
+}
+
+dnnl::memory::desc dense(const dnnl::memory::dims& dims, dnnl::memory::data_type type) {
   dnnl::memory::dims strides(dims.size(), 1);
   for (size_t axis = dims.size() - 1; axis > 0; --axis)
     strides[axis - 1] = strides[axis] * dims[axis];
-  return {dims, data_type(operand), strides};
+  return {dims, type, strides};
 }
 
 Primitive::Primitive(const dnnl::primitive_desc_base& described)

@@ -19,8 +19,10 @@ dnnl::primitive_attr shareable();
 
 // An operand is float32 or bfloat16.
 dnnl::memory::data_type data_type(DType operand);
+DType dtype_of(dnnl::memory::data_type operand);
 // In C order.
-dnnl::memory::desc dense(const dnnl::memory::dims& dims, DType operand);
+dnnl::memory::desc dense(const dnnl::memory::dims& dims,
+                         dnnl::memory::data_type type = dnnl::memory::data_type::f32);
 
 // A primitive that any thread may run, single-threaded, with a scratchpad from the pool.
 struct Primitive {

@@ -1,17 +1,10 @@
 #include "python/descriptions.h"
 
+#include "python/packed.h"
 #include "python/parameters.h"
 
 namespace dnnact::python {
 namespace {
-
-// A packed weight is described with its packing's name in place of an order.
-Packing packing_named(const py::object& order) {
-  for (size_t i = 1; i < std::size(kPackingNames); ++i) {
-    if (py::str(kPackingNames[i]).equal(order)) return static_cast<Packing>(i);
-  }
-  return Packing::kNone;
-}
 
 void add_described(Key& key, const Operation::Input& input, const py::object& description) {
   if (description.is_none()) {
@@ -23,6 +16,7 @@ void add_described(Key& key, const Operation::Input& input, const py::object& de
   const bool is_number = name == "number";
   const DType dtype = is_number ? DType::kFloat64 : parse_dtype(name);
   const Dims shape = parse_dims(fields[1], "shape");
+  // A packed weight is described with its packing's name in place of an order.
   const Packing packing = packing_named(fields[2]);
   const bool is_packed = packing != Packing::kNone;
   if (is_packed && input.kind != Operation::Input::kPackable)

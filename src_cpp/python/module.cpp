@@ -77,8 +77,9 @@ void bind_descriptions(py::module_& module) {
          int device, const std::optional<std::set<std::string>>& features) {
         const Key key = key_from_description(name, inputs, parameters, backend, device);
         const auto has = [&features](const char* feature) { return features->count(feature) > 0; };
-        return describe_layouts(*key.op().plan(
-            key, features ? Features{has("bfloat16"), has("amx")} : onednn::features()));
+        return describe_layouts(
+            *key.op().plan(key, features ? Features{has("bfloat16"), has("int8"), has("amx")}
+                                         : onednn::features()));
       },
       py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg("features") = py::none());
   module.def("axis_order", [](py::handle shape, py::handle strides) {

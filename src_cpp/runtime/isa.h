@@ -13,16 +13,20 @@ enum class Isa : uint8_t { kBaseline, kAvx2, kAvx512 };
 // What oneDNN may use of a processor. Planners are given it, so tests can plan for any.
 struct Features {
   bool bfloat16 = false;  // products of them
+  bool int8 = false;      // products that do not saturate: VNNI or AMX
   bool amx = false;
 };
 
 // The sets that this processor runs, oldest first.
 std::vector<std::string> supported_isas();
-// Takes the newest supported set that is not newer than `cap`; an empty cap is none.
+// Takes the newest supported set that is not newer than `cap`; an empty cap is none. It is spelt
+// without underscores.
 void choose_isa(const std::string& cap);
 const char* isa_name();
 
 inline Isa chosen_isa = Isa::kBaseline;
+// Whether that set's dot product of bytes may be used: VNNI, or Arm's sdot.
+inline bool has_dot_products = false;
 
 }  // namespace dnnact
 

@@ -226,6 +226,38 @@ DNNACT_FN Halves to_bfloat16(Reg x) {
 }
 #endif
 
+// `to_bytes` takes values within ±127. `lanes_set` has a bit for each lane that is not zero.
+#if defined(__x86_64__)
+DNNACT_FN Flags nearest_integers(Reg x) { return (Flags)DNNACT_X86_WIDTH(cvtps_epi32)(x); }
+DNNACT_FN Flags to_bytes(const Flags (&x)[4]) {
+  using Raw = decltype(DNNACT_X86_WIDTH(cvtps_epi32)(Reg{}));
+  const Raw bytes =
+      DNNACT_X86_WIDTH(packs_epi16)(DNNACT_X86_WIDTH(packs_epi32)((Raw)x[0], (Raw)x[1]),
+                                    DNNACT_X86_WIDTH(packs_epi32)((Raw)x[2], (Raw)x[3]));
+  // Packing interleaves the four within each 16 bytes.
+#if defined(__AVX512F__)
+  return (Flags)_mm512_permutexvar_epi32(
+      (Raw)Flags{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}, bytes);
+#elif defined(__AVX2__)
+  return (Flags)_mm256_permutevar8x32_epi32(bytes, (Raw)Flags{0, 4, 1, 5, 2, 6, 3, 7});
+#else
+  return (Flags)bytes;
+#endif
+}
+#if defined(__AVX512F__)
+DNNACT_FN unsigned lanes_set(Flags f) { return _mm512_test_epi32_mask((__m512i)f, (__m512i)f); }
+#else
+DNNACT_FN unsigned lanes_set(Flags f) { return DNNACT_X86(movemask)((Reg)(f != 0)); }
+#endif
+#else
+DNNACT_FN Flags nearest_integers(Reg x) { return vcvtnq_s32_f32(x); }
+DNNACT_FN Flags to_bytes(const Flags (&x)[4]) {
+  return (Flags)vuzp1q_s8((int8x16_t)vuzp1q_s16((int16x8_t)x[0], (int16x8_t)x[1]),
+                          (int8x16_t)vuzp1q_s16((int16x8_t)x[2], (int16x8_t)x[3]));
+}
+DNNACT_FN unsigned lanes_set(Flags f) { return vaddvq_s32((f != 0) & Flags{1, 2, 4, 8}); }
+#endif
+
 DNNACT_FN Reg from_bfloat16(Halves h) { return (Reg)to_upper_halves(h); }
 
 #if defined(__AVX512F__)

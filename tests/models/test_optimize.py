@@ -347,7 +347,7 @@ def test_without_onednn_no_convolution_is_packed(monkeypatch):
     model, x = residual()
     expected = copy.deepcopy(model).double()(x.double())
     gc.collect()
-    before = dnnact._core.pool_counters()["lasting_bytes"]
+    before = dnnact._core.pool_counters()["packed_bytes"]
     assert_like(dt.optimize(model, freeze=True)(x), expected)
-    assert dnnact._core.pool_counters()["lasting_bytes"] == before
+    assert dnnact._core.pool_counters()["packed_bytes"] == before
     assert "convolutions need oneDNN" in str(dt.summary(model))

@@ -12,6 +12,7 @@ from torch.fx import Graph, GraphModule, Interpreter
 from torch.utils.checkpoint import checkpoint
 
 from dnnact._errors import describe
+from dnnact._interop.packed import check_precision
 from dnnact.torch._lowering.frozen import notes_on
 from dnnact.torch._lowering.nodes import name_of
 from dnnact.torch._lowering.patterns import lower, to_function
@@ -61,14 +62,17 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """Any `mode` is ignored."""
     others = dict(options or {})
-    freezes = others.pop("freeze", False)
-    if others or not isinstance(freezes, bool):
+    freeze, precision = others.pop("freeze", False), others.pop("precision", None)
+    if others or not isinstance(freeze, bool):
         raise ValueError(
-            f"backend 'dnnact' has one option, freeze=True or False; got {describe(options)}"
+            "backend 'dnnact' has two options, freeze=True or False and precision;"
+            f" got {describe(options)}"
         )
+    check_precision("backend 'dnnact'", precision)
+    freeze = precision or freeze
     nodes = [*module.graph.nodes]
     parameters = [i for i, value in enumerate(inputs) if isinstance(value, nn.Parameter)]
-    weights = [i for i in parameters if freezes and inputs[i].dim() > 1]
+    weights = [i for i in parameters if freeze and inputs[i].dim() > 1]
     placeholders = [node for node in nodes if node.op == "placeholder"]
     frozen = [i for i in weights if not guard_training(placeholders[i])]
     places = {place for node in nodes if (name := name_of(node)) for place in places_of(name)}
@@ -84,7 +88,7 @@ def compile_graph(
         graph, copies = Graph(), dict[Any, Any]()
         graph.output(graph.graph_copy(module.graph, copies))
         for i in frozen:
-            copies[placeholders[i]].meta["frozen"] = packs
+            copies[placeholders[i]].meta["frozen"] = packs and freeze
         steps = lower(graph, fuses=not needs_grad)
         return to_function(graph), steps
 

@@ -67,7 +67,7 @@ class Forward:
     """
 
     def __init__(
-        self, module: nn.Module, freeze: bool, count: int, gates_only: bool = False
+        self, module: nn.Module, freeze: frozen.Freeze, count: int, gates_only: bool = False
     ) -> None:
         self.module, self.freeze, self.count, self.gates_only = module, freeze, count, gates_only
         self.method = MethodType(_forward_like(type(module).forward), module)
@@ -121,11 +121,11 @@ class Forward:
         if capture.failure:
             return capture, []
         for node in capture.reads.values():
-            if self.freeze and levels and (owner := node.meta.get("owner")) is not None:
+            if (owner := node.meta.get("owner")) is not None:
                 own = forward_of(owner)
-                # A child may have been restored, or added, since this module was frozen.
-                freezes = own.freeze if own else owner not in capture.inlined
-                node.meta["frozen"] = freezes and not capture.is_training(owner)
+                # A child may have been optimized again, restored or added since this module was.
+                freeze = own.freeze if own else owner not in capture.inlined and self.freeze
+                node.meta["frozen"] = freeze and not capture.is_training(owner) and freeze
         graph = capture.graph
         return capture, lower_gates(graph) if self.gates_only else lower(graph, fuses=levels > 0)
 

@@ -3,15 +3,18 @@
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
 from torch.fx import Node
 
 from dnnact import _core
+from dnnact._types import Precision
 from dnnact.torch._private import version_of
 
+# Whether a weight is frozen, or the precision at which it is.
+Freeze: TypeAlias = bool | Precision
 # On the first parameter, to die with it. A weak reference would make `swap_tensors` refuse.
 _ATTRIBUTE = "_dnnact_derived"
 
@@ -32,10 +35,10 @@ def notes_on(parameter: Tensor, attribute: str) -> Notes:
     return notes
 
 
-def is_frozen(weight: Any, *others: Any) -> bool:
-    """Of nodes. Whoever made the graph marks the weights that are."""
+def freeze_of(weight: Any, *others: Any) -> Freeze:
+    """Of nodes. Whoever made the graph marks the weights that are frozen."""
     are_inputs = all(other.op == "placeholder" for other in others if isinstance(other, Node))
-    return isinstance(weight, Node) and bool(weight.meta.get("frozen")) and are_inputs
+    return isinstance(weight, Node) and are_inputs and weight.meta.get("frozen", False)
 
 
 def drop_if_moved(weight: Tensor) -> None:

@@ -10,7 +10,7 @@ from torch.fx import Node
 
 from dnnact import _core
 from dnnact._interop.packed import PackedWeight
-from dnnact.torch._lowering.frozen import derived, drop_if_moved, is_frozen
+from dnnact.torch._lowering.frozen import derived, drop_if_moved, freeze_of
 from dnnact.torch._lowering.nodes import Activation, name_of
 from dnnact.torch._lowering.steps import Step
 from dnnact.torch._ops.fallback import STRIDED, Fallback, check, compute, require
@@ -86,7 +86,7 @@ class Conv(ImageStep):
         self._options = tuple(options)
         self._params = (*(activation.params if activation else ()), *options)
         self._rank, self._adds = int(str(name_of(nodes[0]))[4]) + 2, operands[3] is not None
-        self.freezes = is_frozen(*operands[1:3], *operands[4:8])
+        self.freezes = bool(freeze_of(*operands[1:3], *operands[4:8]))
 
     def _folded(self, weight: Tensor, bias: Any, *norm: Any) -> Any:
         if not norm:

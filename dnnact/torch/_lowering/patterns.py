@@ -9,7 +9,7 @@ import torch
 from torch.fx import Graph, Node
 
 from dnnact.torch._lowering.formulas import formula_ending_at
-from dnnact.torch._lowering.frozen import is_frozen
+from dnnact.torch._lowering.frozen import freeze_of
 from dnnact.torch._lowering.images import Conv, ImageStep, MaxPool
 from dnnact.torch._lowering.nodes import (
     Activation,
@@ -174,7 +174,7 @@ def _merge_gate(node: Node, is_projection: Callable[[Node], bool] | None = None)
         if fits:
             step = Step([activated, node], [found.x, up, *found[:2]], equivalents.gate)
             step.runs_anywhere = is_projection is not None
-            _install(step)
+            _install(step).meta["is_gate"] = True
             return
 
 
@@ -217,17 +217,24 @@ def _views_into_attention(node: Node) -> list[Node] | None:
     return None if rest is None else [user, *rest]
 
 
+def _can_be_a_slice(node: Node) -> bool:
+    user = _sole_user(node)
+    return _views_into_attention(node) is not None or bool(user and "is_gate" in user.meta)
+
+
 def _share_inputs(graph: Graph) -> None:
     by_input: dict[Any, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         step = node.meta.get("step")
         is_bare = isinstance(step, Linear) and [*map(name_of, step.nodes)] == ["linear"]
-        if is_bare and is_frozen(*node.args[1:]) and _views_into_attention(node) is not None:
-            by_input[node.args[0]].append(node)
-    for x, nodes in by_input.items():
+        freeze = is_bare and freeze_of(*node.args[1:])
+        # At a lower precision, converting x once is worth even a copy of the results.
+        if freeze and (freeze is not True or _views_into_attention(node) is not None):
+            by_input[node.args[0], freeze].append(node)
+    for (x, _), nodes in by_input.items():
         if len(nodes) < 2 or not is_undisturbed(nodes):
             continue
-        shared = SharedInput([node.meta["step"] for node in nodes])
+        shared = SharedInput([n.meta["step"] for n in nodes], all(map(_can_be_a_slice, nodes)))
         with graph.inserting_before(nodes[0]):
             results = graph.call_function(shared.run, (x, *(p for n in nodes for p in n.args[1:])))
             results.meta["step"] = shared

@@ -10,6 +10,8 @@ from torch.fx.node import map_arg
 from dnnact.torch._ops.fallback import Fallback, Record, attempt, fall_back
 from dnnact.torch._private import is_autocasting, is_intercepted
 
+AUTOCAST = "autocast is on"
+
 
 class Step:
     """`compute` takes the operands. A node's "owner" names the module that its call counts for."""
@@ -31,11 +33,14 @@ class Step:
 
     def _ours(self, *values: Any) -> Any:
         if not self.runs_anywhere:
-            if is_autocasting():
-                raise Fallback("autocast is on")
             if getattr(values[0], "is_cuda", False):
                 raise Fallback("it is not on the CPU")
+            if is_autocasting():
+                return self.under_autocast(*values[: self._count])
         return self._compute(*values[: self._count])
+
+    def under_autocast(self, *operands: Any) -> Any:
+        raise Fallback(AUTOCAST)
 
     def plain(self, *values: Any, first: Tensor | None = None) -> Any:
         pairs = zip(self.operands, values, strict=True)

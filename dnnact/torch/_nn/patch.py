@@ -16,6 +16,7 @@ from torch import Tensor, jit, nn
 from dnnact._errors import describe
 from dnnact.torch._capture.forward import argument_count
 from dnnact.torch._capture.method import Forward, forward_of
+from dnnact.torch._lowering.frozen import Freeze
 from dnnact.torch._nn import activations, rows
 from dnnact.torch._nn.activations import ORIGINAL
 from dnnact.torch._ops.originals import package_of
@@ -103,7 +104,7 @@ def unswap(module: nn.Module) -> None:
         module.__class__ = plain
 
 
-def new_forward(module: nn.Module, freeze: bool, gates_only: bool = False) -> Forward | None:
+def new_forward(module: nn.Module, freeze: Freeze, gates_only: bool = False) -> Forward | None:
     """One that could be installed, unless its `forward` is wrapped or cannot be captured."""
     is_taken = "forward" in vars(module) or "__prepare_scriptable__" in vars(module)
     if is_taken or isinstance(module, jit.ScriptModule | activations.DropIn):

@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "ops/elementwise/operations.h"
 #include "ops/elementwise/plan.h"
+#include "ops/product/packed_weight.h"
 
 namespace dnnact::product {
 namespace {
@@ -10,7 +11,13 @@ namespace {
 Fusion checked(Request request, const Features& features, const elementwise::Variants& activation) {
   if (request.backend == Backend::kCuda || request.device != kHost)
     refuse(Fault::kUnsupported, "it runs on the CPU only, for now");
+  const InputSpec& weight = request.inputs[kWeight];
+  check_packing(weight.packing, weight.dtype, weight.shape);
   DType dtype = request.inputs[kX].dtype;
+  if (weight.packing > Packing::kExact && dtype == DType::kFloat64) {
+    refuse(Fault::kType, "x is float64, but the weight is packed as ", name_of(weight.packing),
+           "; convert x to float32");
+  }
   for (const InputSpec& input : request.inputs)
     dtype = input.is_present ? promote(dtype, input.dtype) : dtype;
   const DType compute = compute_type(dtype);
@@ -62,8 +69,10 @@ void Fusion::check_addends(const Dims& shape) const {
 }
 
 bool Fusion::multiplies_bfloat16() const {
-  return features.bfloat16 && request.inputs[kX].dtype == DType::kBFloat16 &&
-         request.inputs[kWeight].dtype == DType::kBFloat16;
+  const InputSpec& weight = request.inputs[kWeight];
+  const bool are_both =
+      request.inputs[kX].dtype == DType::kBFloat16 && weight.dtype == DType::kBFloat16;
+  return features.bfloat16 && (are_both || weight.packing == Packing::kBFloat16);
 }
 
 void add_fusions(std::vector<Operation>& operations, const std::string& name,

@@ -15,7 +15,9 @@ enum Input : uint8_t { kX, kWeight, kBias, kResidual };
 struct Fusion {
   // Refuses a bias or a residual that does not fit a result of this shape.
   void check_addends(const Dims& shape) const;
-  // Whether both operands are, and oneDNN can multiply them. Otherwise it gets float32.
+  Packing packing() const { return request.inputs[kWeight].packing; }
+  // Whether both operands are or may be rounded to it, and oneDNN can multiply them. Otherwise it
+  // gets float32.
   bool multiplies_bfloat16() const;
 
   Request request;

@@ -18,9 +18,10 @@ int64_t block_stride(const WeightFormat& format, const Layout& layout) {
 
 }  // namespace
 
-WeightCopy::WeightCopy(WeightFormat format, const View& weight, pool::Buffer::Life life)
+WeightCopy::WeightCopy(WeightFormat format, const View& weight, DType dtype,
+                       pool::Buffer::Life life)
     : format_(std::move(format)),
-      layout_(dense_layout(weight.dtype, weight.shape, {})),
+      layout_(dense_layout(dtype, weight.shape, {})),
       count_(format_.is_plain() ? 1 : divide_up(weight.shape[0], format_.usual->rows())),
       stride_(block_stride(format_, layout_)),
       buffer_(count_ * stride_, life) {
@@ -43,7 +44,7 @@ void WeightCopy::unpack(const View& to) const {
 std::shared_ptr<const WeightCopy> in_format(const View& weight, const WeightFormat& format) {
   if (weight.packed != nullptr) return weight.packed->in(format);
   const meter::Stopwatch stopwatch(&Costs::reordering);
-  return std::make_shared<WeightCopy>(format, weight, pool::Buffer::kPooled);
+  return std::make_shared<WeightCopy>(format, weight, weight.dtype, pool::Buffer::kPooled);
 }
 
 }  // namespace dnnact::product

@@ -33,7 +33,8 @@ struct WeightFormat {
 
 class WeightCopy {
  public:
-  WeightCopy(WeightFormat format, const View& weight, pool::Buffer::Life life);
+  // `dtype` is for the plain format.
+  WeightCopy(WeightFormat format, const View& weight, DType dtype, pool::Buffer::Life life);
 
   const WeightFormat& format() const { return format_; }
   char* block(int64_t index) const { return buffer_.data() + index * stride_; }

@@ -63,10 +63,8 @@ void Convolution::compile(Pass pass) const {
     before.push_back(axis.before);
     after.push_back(axis.after);
   }
-  const auto make = [this](const dnnl::primitive_desc_base& described, const memory::desc& weight,
-                           DType dtype) {
-    Kernel kernel{onednn::Primitive(described),
-                  BlockLayout::find(weight, piece_.weight_shape(), dtype)};
+  const auto make = [this](const dnnl::primitive_desc_base& described, const memory::desc& weight) {
+    Kernel kernel{onednn::Primitive(described), BlockLayout::find(weight, piece_.weight_shape())};
     bytes += kBytesPerConvolution;
     return kernel;
   };
@@ -75,11 +73,11 @@ void Convolution::compile(Pass pass) const {
     if (!compiled_[0]) {
       x_ = images(piece_.input_shape(), dtype_);
       z_ = images(piece_.output_shape(), kFloat);
-      bias_ = onednn::dense({piece_.filters}, kFloat);
+      bias_ = onednn::dense({piece_.filters});
       const Forward described(cpu, dnnl::prop_kind::forward_inference, kDirect, x_,
                               any_weight(piece_, dtype_), bias_, z_, strides, gaps, before, after,
                               onednn::shareable());
-      forward_ = make(described, described.weights_desc(), dtype_);
+      forward_ = make(described, described.weights_desc());
       // oneDNN 3.2 may read beyond the copy of the input that it makes for AMX.
       if (onednn::Primitive& own = forward_.primitive; has_in_name(own, "amx"))
         own.spare_bytes = 2 * static_cast<int64_t>(own.scratchpad.get_size());
@@ -95,8 +93,8 @@ void Convolution::compile(Pass pass) const {
     const dnnl::convolution_backward_weights::primitive_desc weights(
         cpu, kDirect, float_x_, weight, z_, strides, gaps, before, after, hint,
         onednn::shareable());
-    data_ = make(data, data.weights_desc(), kFloat);
-    weights_ = make(weights, weights.diff_weights_desc(), kFloat);
+    data_ = make(data, data.weights_desc());
+    weights_ = make(weights, weights.diff_weights_desc());
     compiled_[1] = true;
   });
 }

@@ -27,11 +27,6 @@ constexpr int64_t kMostColumns = 256;
 constexpr int64_t kMostColumnsUnpacked = 4096;
 constexpr int64_t kTasksPerThread = 12;
 
-// The size of equal pieces of at most about `most`, in whole units.
-int64_t even_piece(int64_t size, int64_t most, int64_t unit) {
-  return size <= most ? size : round_up(divide_up(size, divide_up(size, most)), unit);
-}
-
 // An odd number of cache lines, so that rows do not share cache sets.
 int64_t padded(int64_t bytes) { return round_up<int64_t>(bytes, 64) | 64; }
 

@@ -7,6 +7,11 @@
 
 namespace dnnact::linear {
 
+// The size of equal pieces of at most about `most`, in whole units.
+constexpr int64_t even_piece(int64_t size, int64_t most, int64_t unit) {
+  return size <= most ? size : round_up(divide_up(size, divide_up(size, most)), unit);
+}
+
 struct Blocking {
   enum class Form : uint8_t {
     kDot,          // B's depth is its fast axis

@@ -1,6 +1,7 @@
 #include "ops/linear/plan.h"
 
 #include "ops/linear/cpu/multiply.h"
+#include "ops/linear/int8_plan.h"
 #include "ops/product/packed_weight.h"
 #include "runtime/isa.h"
 
@@ -44,6 +45,7 @@ class SimdPlan : public LinearPlan {
 }  // namespace
 
 std::unique_ptr<Plan> simd_plan(const Key& key, Problem&& problem) {
+  if (problem.packing() == Packing::kInt8) return simd_int8_plan(key, std::move(problem));
   return std::make_unique<SimdPlan>(key, std::move(problem));
 }
 

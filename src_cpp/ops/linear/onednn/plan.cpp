@@ -4,6 +4,7 @@
 
 #include "onednn/library.h"
 #include "ops/linear/cpu/blocking.h"
+#include "ops/linear/int8_plan.h"
 #include "ops/linear/onednn/products.h"
 #include "runtime/ladder.h"
 #include "runtime/meter.h"
@@ -13,11 +14,11 @@ namespace {
 
 constexpr DType kFloat = DType::kFloat32;
 
-DType operand_dtype(const Problem& problem) {
+Operands operands_of(const Problem& problem) {
   // oneDNN 3.2 refuses AMX for a few rows of these depths, and no other kernel reads its layout.
   const bool is_refused = problem.depth <= 32 || (problem.depth <= 512 && problem.depth % 32 != 0);
-  return problem.multiplies_bfloat16() && !(problem.features.amx && is_refused) ? DType::kBFloat16
-                                                                                : kFloat;
+  return problem.multiplies_bfloat16() && !(problem.features.amx && is_refused) ? Operands::bf16
+                                                                                : Operands::f32;
 }
 
 // One thread's way to the blocks of a weight: a packed one's copy, or else reordered one at a time.
@@ -58,11 +59,11 @@ Matrix float_buffer(ThreadBuffer& scratch, int64_t rows, int64_t columns) {
 
 class OneDnnPlan : public LinearPlan {
  public:
-  OneDnnPlan(const Key& source, Problem&& problem, DType dtype)
+  OneDnnPlan(const Key& source, Problem&& problem, Operands operands)
       : LinearPlan(source, std::move(problem)),
         forward_(most_tasks(rows_, columns_, depth_),
-                 [&](int64_t tasks) { return Products(rows_, columns_, depth_, dtype, tasks); }),
-        backward_(rows_, columns_, depth_, kFloat, 1) {
+                 [&](int64_t tasks) { return Products(rows_, columns_, depth_, operands, tasks); }),
+        backward_(rows_, columns_, depth_, Operands::f32, 1) {
     backend = Backend::kOneDnn;
     const auto list = [this](const Products& products) {
       code.insert(code.end(), products.all().begin(), products.all().end());
@@ -77,13 +78,7 @@ class OneDnnPlan : public LinearPlan {
   void compile(Pass pass) const override {
     (pass == Pass::kForward ? forward_.current() : backward_).compile(pass);
   }
-  std::string implementation() const override {
-    std::string name;
-    forward_.for_each([&name](const Products& products) {
-      if (products.is_compiled(Pass::kForward)) name = products.all()[0]->implementation();
-    });
-    return name;
-  }
+  std::string implementation() const override { return implementation_of(forward_); }
   std::map<std::string, Dims> facts() const override {
     return {{"operand_bits", {8 * size_of(forward_.current().dtype())}}};
   }
@@ -177,13 +172,16 @@ class OneDnnPlan : public LinearPlan {
 }  // namespace
 
 std::unique_ptr<Plan> onednn_plan(const Key& key, Problem&& problem) {
-  const DType dtype = operand_dtype(problem);
-  if (problem.rows > 0 && problem.columns > 0 && problem.depth > 0)
-    return std::make_unique<OneDnnPlan>(key, std::move(problem), dtype);
-  return simd_plan(key, std::move(problem));  // there is nothing to multiply
+  if (problem.rows == 0 || problem.columns == 0 || problem.depth == 0)
+    return simd_plan(key, std::move(problem));  // there is nothing to multiply
+  if (problem.packing() == Packing::kInt8) return onednn_int8_plan(key, std::move(problem));
+  const Operands operands = operands_of(problem);
+  return std::make_unique<OneDnnPlan>(key, std::move(problem), operands);
 }
 
 const char* why_not_onednn(const Problem& problem) {
+  if (problem.packing() == Packing::kInt8 && !problem.features.int8)
+    return "without VNNI or AMX, oneDNN's int8 products would saturate";
   return problem.compute == DType::kFloat64 ? onednn::kNoFloat64 : nullptr;
 }
 

@@ -10,11 +10,13 @@
 
 namespace dnnact::linear {
 
+using Operands = dnnl::memory::data_type;  // f32, bf16 or s8
+
 // An inner product of some rows with a block. Every array but the block is dense, in C order, and
-// sums are float32.
+// sums are float32, or int32 for s8.
 class InnerProduct : public Code {
  public:
-  using Name = std::tuple<int64_t, int64_t, int64_t, DType>;  // rows, columns, depth
+  using Name = std::tuple<int64_t, int64_t, int64_t, Operands>;  // rows, columns, depth
   explicit InnerProduct(Name name) : name_(std::move(name)) {}
 
   bool is_compiled(Pass pass) const { return compiled_[pass == Pass::kForward ? 0 : 1]; }

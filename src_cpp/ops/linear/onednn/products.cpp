@@ -30,8 +30,9 @@ int64_t block_width(int64_t columns, int64_t depth) {
 
 // Rows go in panels, then one multiple of 16, then the rest. So all batch sizes together need at
 // most 23 primitives for a kind of block.
-Products::Products(int64_t rows, int64_t columns, int64_t depth, DType dtype, int64_t tasks_wanted)
-    : rows_(rows), columns_(columns), dtype_(dtype), width_(block_width(columns, depth)) {
+Products::Products(int64_t rows, int64_t columns, int64_t depth, Operands operands,
+                   int64_t tasks_wanted)
+    : rows_(rows), columns_(columns), operands_(operands), width_(block_width(columns, depth)) {
   const int64_t panels_wanted = divide_up(tasks_wanted, blocks());
   const int64_t most =
       std::min(kPanelItems / depth, panels_wanted > 1 ? rows / panels_wanted : kMostRows);
@@ -41,7 +42,7 @@ Products::Products(int64_t rows, int64_t columns, int64_t depth, DType dtype, in
     for (int is_last = 0; is_last < 2 && sizes_[i] > 0; ++is_last) {
       const int64_t width = columns_of(is_last * (blocks() - 1)).count;
       all_.push_back(
-          find_or_make<InnerProduct>(InnerProduct::Name{sizes_[i], width, depth, dtype}));
+          find_or_make<InnerProduct>(InnerProduct::Name{sizes_[i], width, depth, operands}));
       by_size_[i][is_last] = all_.back().get();
     }
   }
@@ -56,6 +57,14 @@ void Products::compile(Pass pass) const {
   for (const auto& product : all_) {
     if (!product->is_compiled(pass)) product->compile(pass);
   }
+}
+
+std::string implementation_of(const Ladder<Products>& cuts) {
+  std::string name;
+  cuts.for_each([&name](const Products& products) {
+    if (products.is_compiled(Pass::kForward)) name = products.all()[0]->implementation();
+  });
+  return name;
 }
 
 }  // namespace dnnact::linear

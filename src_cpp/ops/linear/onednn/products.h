@@ -7,16 +7,18 @@
 #include "base/rounding.h"
 #include "ops/linear/onednn/primitives.h"
 #include "ops/matrix.h"
+#include "runtime/ladder.h"
 
 namespace dnnact::linear {
 
 class Products {
  public:
-  // `dtype` is float32 or bfloat16. The blocks do not depend on `rows` or `tasks_wanted`, so one
+  // The blocks do not depend on `rows` or `tasks_wanted`, so one
   // packed copy serves every call.
-  Products(int64_t rows, int64_t columns, int64_t depth, DType dtype, int64_t tasks_wanted);
+  Products(int64_t rows, int64_t columns, int64_t depth, Operands operands, int64_t tasks_wanted);
 
-  DType dtype() const { return dtype_; }
+  // Unless the operands are integers.
+  DType dtype() const { return onednn::dtype_of(operands_); }
   int64_t blocks() const { return divide_up(columns_, width_); }
   int64_t panels() const { return divide_up(rows_, height_); }
   int64_t tasks() const { return blocks() * panels(); }
@@ -47,12 +49,15 @@ class Products {
  private:
   int64_t rows_;
   int64_t columns_;
-  DType dtype_;
+  Operands operands_;
   int64_t width_;
   int64_t height_;
   std::array<int64_t, 3> sizes_;
   const InnerProduct* by_size_[3][2]{};
   std::vector<std::shared_ptr<const InnerProduct>> all_;
 };
+
+// Of one that is compiled.
+std::string implementation_of(const Ladder<Products>& cuts);
 
 }  // namespace dnnact::linear

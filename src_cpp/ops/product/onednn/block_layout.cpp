@@ -2,6 +2,7 @@
 
 #include "cache/shared_code.h"
 #include "ops/elementwise/copy.h"
+#include "ops/product/packed_weight.h"
 #include "ops/product/window.h"
 
 namespace dnnact::product {
@@ -16,8 +17,10 @@ Window rows_from(const View& weight, int64_t first_row, const Dims& shape) {
 }  // namespace
 
 std::shared_ptr<const BlockLayout> BlockLayout::find(const dnnl::memory::desc& blocked,
-                                                     const Dims& shape, DType dtype) {
-  Name name{static_cast<int64_t>(dtype), shape.size()};
+                                                     const Dims& shape) {
+  // The size tells of any sums that oneDNN keeps behind int8 values.
+  Name name{static_cast<int64_t>(blocked.get_data_type()), shape.size(),
+            static_cast<int64_t>(blocked.get_size())};
   for (const dnnl::memory::dims& list :
        {blocked.get_dims(), blocked.get_padded_dims(), blocked.get_strides(),
         blocked.get_inner_blks(), blocked.get_inner_idxs()}) {
@@ -25,31 +28,36 @@ std::shared_ptr<const BlockLayout> BlockLayout::find(const dnnl::memory::desc& b
     name.insert(name.end(), list.begin(), list.end());
   }
   std::shared_ptr<const BlockLayout> layout = find_or_make<BlockLayout>(name);
-  if (layout->restore_.primitive) return layout;
+  if (layout->reorder_.primitive) return layout;
   layout->shape_ = shape;
-  layout->dtype_ = dtype;
   layout->blocked_ = blocked;
-  layout->plain_ = onednn::dense(blocked.get_dims(), dtype);
+  layout->plain_ = onednn::dense(blocked.get_dims(), blocked.get_data_type());
+  if (!layout->is_int8()) layout->restore_ = onednn::reorder(blocked, layout->plain_);
   layout->reorder_ = onednn::reorder(layout->plain_, blocked);
-  layout->restore_ = onednn::reorder(blocked, layout->plain_);
   return layout;
 }
 
 void BlockLayout::reorder(const View& weight, int64_t first_row, char* block) const {
   pool::Scratch scratch;
-  reorder_({{DNNL_ARG_FROM, plain_, rows_from(weight, first_row, shape_).read(dtype_, scratch)},
-            {DNNL_ARG_TO, blocked_, block}});
+  const auto integers = [&] {
+    char* values = scratch.take(plain_.get_size());
+    weight.packed->quantized().read({first_row, rows()}, reinterpret_cast<int8_t*>(values));
+    return values;
+  };
+  const char* plain =
+      is_int8() ? integers() : rows_from(weight, first_row, shape_).read(dtype(), scratch);
+  reorder_({{DNNL_ARG_FROM, plain_, plain}, {DNNL_ARG_TO, blocked_, block}});
 }
 
 void BlockLayout::restore(const char* block, const View& weight, int64_t first_row,
                           bool accumulate) const {
   pool::Scratch scratch;
   const Window own = rows_from(weight, first_row, shape_);
-  char* direct = accumulate ? nullptr : own.in_place(dtype_);
+  char* direct = accumulate ? nullptr : own.in_place(dtype());
   char* plain = direct != nullptr ? direct : scratch.take(static_cast<int64_t>(plain_.get_size()));
   restore_({{DNNL_ARG_FROM, blocked_, block}, {DNNL_ARG_TO, plain_, plain}});
   if (direct == nullptr)
-    elementwise::copy_alone(own.inside_of(plain, dtype_), own.inside(), accumulate);
+    elementwise::copy_alone(own.inside_of(plain, dtype()), own.inside(), accumulate);
 }
 
 }  // namespace dnnact::product

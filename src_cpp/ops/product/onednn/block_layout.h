@@ -12,9 +12,10 @@ class BlockLayout final : public BlockFormat {
  public:
   using Name = std::vector<int64_t>;
   explicit BlockLayout(const Name& /*name*/) {}
-  // Within onednn::compile. `shape` is the block's, as a part of the weight.
+  // Within onednn::compile. `shape` is the block's, as a part of the weight. A block of int8 is
+  // filled from a packed weight, and never restored.
   static std::shared_ptr<const BlockLayout> find(const dnnl::memory::desc& blocked,
-                                                 const Dims& shape, DType dtype);
+                                                 const Dims& shape);
 
   const dnnl::memory::desc& blocked() const { return blocked_; }
   int64_t rows() const override { return shape_[0]; }
@@ -24,8 +25,11 @@ class BlockLayout final : public BlockFormat {
                bool accumulate) const override;
 
  private:
+  bool is_int8() const { return blocked_.get_data_type() == dnnl::memory::data_type::s8; }
+  // Unless it is int8.
+  DType dtype() const { return onednn::dtype_of(blocked_.get_data_type()); }
+
   mutable Dims shape_;
-  mutable DType dtype_{};
   mutable dnnl::memory::desc plain_;
   mutable dnnl::memory::desc blocked_;
   mutable onednn::Primitive reorder_;

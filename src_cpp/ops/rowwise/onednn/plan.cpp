@@ -37,7 +37,7 @@ class Primitives : public Code {
   void operator()(const Tile& tile) const {
     const onednn::Primitive& primitive = tile.rows == height_ ? whole_ : single_;
     const dnnl::memory::desc rows = primitive.descriptor.dst_desc(0);
-    const dnnl::memory::desc columns = onednn::dense({tile.length}, DType::kFloat32);
+    const dnnl::memory::desc columns = onednn::dense({tile.length});
     for (int64_t row = 0; row < (tile.rows == height_ ? 1 : tile.rows); ++row) {
       primitive({{DNNL_ARG_SRC, rows, tile.x.data + row * tile.x.stride},
                  {DNNL_ARG_DST, rows, tile.out.data + row * tile.out.stride},
@@ -51,7 +51,7 @@ class Primitives : public Code {
     using dnnl::algorithm;
     using Flags = dnnl::normalization_flags;
     const auto [kind, length, eps, has_weight, has_bias] = name_;
-    const dnnl::memory::desc rows = onednn::dense({height, length}, DType::kFloat32);
+    const dnnl::memory::desc rows = onednn::dense({height, length});
     constexpr auto kInference = dnnl::prop_kind::forward_inference;
     if (is_norm(kind)) {
       const Flags flags = (has_weight ? Flags::use_scale : Flags::none) |
