@@ -2,10 +2,21 @@
 
 import functools
 import os
+from pathlib import Path
 
 import numpy as np
 
 from bench.rotation import in_turn
+
+
+def has_flag(*flags: str) -> bool:
+    """Whether the processor has any of them."""
+    return not {*flags}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
+
+
+def would_saturate() -> bool:
+    """Then the engines' int8 weights may have only 7 bits."""
+    return not has_flag("avx512_vnni", "avx_vnni", "asimd")
 
 
 @functools.cache
@@ -48,14 +59,17 @@ def chain(nodes, x, constants):
     from onnx import TensorProto, helper, numpy_helper
 
     made = [
-        helper.make_node(operator, inputs or [f"v{i - 1}"], [f"v{i}"], **attributes)
+        helper.make_node(name, inputs or [f"v{i - 1}"], [f"v{i}"], domain=domain, **attributes)
         for i, (operator, inputs, attributes) in enumerate(nodes)
+        for domain, _, name in [operator.rpartition(".")]
     ]
     ends = ("x", x.shape), (made[-1].output[0], None)
     inputs, outputs = ([helper.make_tensor_value_info(n, TensorProto.FLOAT, s)] for n, s in ends)
     held = [numpy_helper.from_array(value, name) for name, value in constants.items()]
     graph = helper.make_graph(made, "row", inputs, outputs, held)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+    domains = {"": 20} | {node.domain: 1 for node in made if node.domain}
+    opsets = [helper.make_opsetid(*domain) for domain in domains.items()]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
     return model.SerializeToString()
 
 

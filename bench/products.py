@@ -155,10 +155,10 @@ MAKERS = {
     "openvino": functools.partial(_on_engine, engine=engines.openvino),
     "numpy": _numpy,
 }
-_LAYERS = (384, 1536), (768, 3072), (3072, 768)
+LAYERS = (384, 1536), (768, 3072), (3072, 768)
 _VARIANTS = "transposed", "bfloat16", "gelu", "packed", "backward"
 ROWS = [
-    *(Linear(rows, *layer) for layer in _LAYERS for rows in (1, 8, 16, 37, 128, 1024)),
+    *(Linear(rows, *layer) for layer in LAYERS for rows in (1, 8, 16, 37, 128, 1024)),
     *(Linear(128, 768, 3072, variant) for variant in _VARIANTS),
     # Off the scoreboard.
     *(Linear(rows, 768, 3072, v, "other linear") for v in _VARIANTS for rows in (1, 16, 1024)),

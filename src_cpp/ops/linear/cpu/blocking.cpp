@@ -12,9 +12,9 @@ namespace {
 
 using Form = Blocking::Form;
 
-// No accumulator takes more than 256 terms. A dot tile's rows then also fit the first-level cache.
+// No lane takes more terms than an outer chunk has. A dot tile's rows then also fit the first-level
+// cache.
 constexpr int64_t kDotChunkBytes = 3072;
-constexpr int64_t kOuterChunk = 256;
 
 constexpr int64_t kKeptBytes = int64_t{2} << 20;
 constexpr int64_t kMostRows = 384;

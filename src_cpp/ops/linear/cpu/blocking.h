@@ -7,6 +7,9 @@
 
 namespace dnnact::linear {
 
+// No accumulator takes more terms.
+constexpr int64_t kOuterChunk = 256;
+
 // The size of equal pieces of at most about `most`, in whole units.
 constexpr int64_t even_piece(int64_t size, int64_t most, int64_t unit) {
   return size <= most ? size : round_up(divide_up(size, divide_up(size, most)), unit);

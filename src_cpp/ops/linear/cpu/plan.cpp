@@ -1,6 +1,7 @@
 #include "ops/linear/plan.h"
 
 #include "ops/linear/cpu/multiply.h"
+#include "ops/linear/cpu/strips.h"
 #include "ops/linear/int8_plan.h"
 #include "ops/product/packed_weight.h"
 #include "runtime/isa.h"
@@ -18,14 +19,20 @@ class SimdPlan : public LinearPlan {
  public:
   SimdPlan(const Key& source, Problem&& problem)
       : LinearPlan(source, std::move(problem)),
-        is_transposed_(!request.inputs[kWeight].order.empty()) {}
+        is_transposed_(!request.inputs[kWeight].order.empty()),
+        has_strips_(request.inputs[kWeight].packing == Packing::kBFloat16 &&
+                    compute_ == DType::kFloat32 && rows_ > 0 && columns_ > 0 && depth_ > 0) {}
 
   std::string implementation() const override {
-    return std::string("simd:") + isa_name() + (is_transposed_ ? ":outer" : ":dot");
+    return std::string("simd:") + isa_name() +
+           (has_strips_      ? ":bfloat16"
+            : is_transposed_ ? ":outer"
+                             : ":dot");
   }
 
  private:
   void forward(const Matrix& x, const View& weight, const Epilogue& epilogue) const override {
+    if (has_strips_) return multiply_strips(x, *weight.packed, epilogue);
     with_matrix(weight, [&](const Matrix& w) { multiply(x, w, is_transposed_, epilogue); });
   }
   void backward_data(const Matrix& dz, const View& weight,
@@ -40,6 +47,7 @@ class SimdPlan : public LinearPlan {
   bool gives_transposed_gradient() const override { return is_transposed_; }
 
   const bool is_transposed_;  // the weight lies as (K, N)
+  const bool has_strips_;
 };
 
 }  // namespace

@@ -62,6 +62,9 @@ struct KernelSet {
   // are `to_stride` apart, and the strips `strip_stride`.
   void (*pack[kFormatCount])(const char* b, int64_t b_stride, int64_t depth, int64_t columns,
                              char* to, int64_t to_stride, int64_t strip_stride);
+
+  // B is one dense strip of bfloat16, and `widened` has room for it in float32. Null in float64.
+  void (*widening)(const Block& block, char* widened);
 };
 
 // Of the chosen instruction set.

@@ -19,6 +19,11 @@ constexpr KernelSet::Kernel kPairsPacked = outer_packed<PackedPairs, 2>;
 #else
 constexpr KernelSet::Kernel kPairsPacked = nullptr;
 #endif
+#if DNNACT_LANE_BITS == 32
+constexpr auto kWidening = outer_widening<BFloat16Format>;
+#else
+constexpr auto kWidening = nullptr;
+#endif
 
 }  // namespace
 
@@ -30,6 +35,7 @@ const KernelSet DNNACT_KERNEL_SET = {DNNACT_EACH_FORMAT(dot),
                                      {kWidePacked, kWidePacked, kWidePacked, kPairsPacked},
                                      kOuterRows,
                                      kStrip,
-                                     DNNACT_EACH_FORMAT(pack)};
+                                     DNNACT_EACH_FORMAT(pack),
+                                     kWidening};
 
 }  // namespace dnnact::linear

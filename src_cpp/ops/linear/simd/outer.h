@@ -9,10 +9,12 @@ namespace {
 constexpr int kStripRegisters = kRegisterCount == 32 ? 4 : 2;
 constexpr int kOuterRows = kHasFma ? 6 : 4;
 constexpr int64_t kStrip = kStripRegisters * kLanes;
+using Columns = Reg[kStripRegisters];
 
-template <class F, int kRows, bool kInPlace>
+// Calls also(columns) in each step.
+template <class F, int kRows, class Also>
 void outer_tile(const Block& block, const char* a, const char* b, int64_t b_stride, int64_t steps,
-                char* c, const char* ahead) {
+                char* c, Also also) {
   const int64_t a_stride = block.a_row_stride;
   const int64_t a_step = block.a_depth_stride;
   const int64_t c_stride = block.c_stride;
@@ -29,14 +31,11 @@ void outer_tile(const Block& block, const char* a, const char* b, int64_t b_stri
   if (block.start == Start::kResume)
     each([&](int row, int j) DNNACT_INLINE { sums[row][j] = load(in_c(row, j)); });
   for (; steps > 0; --steps, a += a_step, b += F::kPerLane * b_stride) {
-    if constexpr (kInPlace) {
-      for (int64_t i = 0; i < F::kPerLane; ++i, ahead += b_stride)
-        prefetch<kStrip * F::kItemBytes>(ahead);
-    }
-    Reg columns[kStripRegisters];
+    Columns columns;
 #pragma GCC unroll 4
     for (int j = 0; j < kStripRegisters; ++j)
       columns[j] = in_register(F::across(b + j * kLanes * F::kItemBytes, b_stride));
+    also(columns);
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
       const Reg repeated = in_register(F::repeat(a + row * a_stride));
@@ -82,12 +81,16 @@ void outer(const Block& block) {
   const RowTiles<kOuterRows> tiles(block.rows);
   for (int64_t first = 0; first < block.columns; first += kStrip) {
     const int64_t offset = first * F::kItemBytes;
+    const auto read_ahead = [ahead = block.next_b + offset,
+                             stride = block.b_stride](const Columns&) mutable {
+      for (int64_t i = 0; i < F::kPerLane; ++i, ahead += stride)
+        prefetch<kStrip * F::kItemBytes>(ahead);
+    };
     for (int64_t tile = 0, row = 0; tile < tiles.count; row += tiles.rows_of(tile++)) {
       with_constant<kOuterRows>(tiles.rows_of(tile), [&](auto count) DNNACT_INLINE {
-        outer_tile<F, count, true>(block, block.a + row * block.a_row_stride, block.b + offset,
-                                   block.b_stride, block.depth / F::kPerLane,
-                                   block.c + row * block.c_stride + first * kRealBytes,
-                                   block.next_b + offset);
+        outer_tile<F, count>(block, block.a + row * block.a_row_stride, block.b + offset,
+                             block.b_stride, block.depth / F::kPerLane,
+                             block.c + row * block.c_stride + first * kRealBytes, read_ahead);
       });
     }
   }
@@ -101,11 +104,46 @@ void outer_packed(const Block& block) {
     const char* strip = block.b;
     for (int64_t first = 0; first < block.columns; first += kStrip, strip += block.b_stride) {
       with_constant<kOuterRows>(tiles.rows_of(tile), [&](auto count) DNNACT_INLINE {
-        outer_tile<F, count, false>(block, block.a + row * block.a_row_stride, strip,
-                                    kStrip * kRealBytes, (block.depth + kPerLane - 1) / kPerLane,
-                                    block.c + row * block.c_stride + first * kRealBytes, nullptr);
+        outer_tile<F, count>(block, block.a + row * block.a_row_stride, strip, kStrip * kRealBytes,
+                             (block.depth + kPerLane - 1) / kPerLane,
+                             block.c + row * block.c_stride + first * kRealBytes,
+                             [](const Columns&) DNNACT_INLINE {});
       });
     }
+  }
+}
+
+// The first tile keeps the strip as it widens it, for the others. They share out the prefetching
+// of the next strip, so that memory is read at an even rate.
+template <class F>
+void outer_widening(const Block& block, char* widened) {
+  constexpr int64_t kStepBytes = kStrip * F::kItemBytes;
+  const RowTiles<kOuterRows> tiles(block.rows);
+  const int64_t step = (kStepBytes + tiles.count - 1) / tiles.count;
+  const char* ahead = block.next_b;
+  for (int64_t tile = 0, row = 0; tile < tiles.count;
+       row += tiles.rows_of(tile++), ahead += step * block.depth) {
+    const auto keep = [ahead, step, to = widened,
+                       keeps = tiles.count > 1](const Columns& columns) mutable {
+      __builtin_prefetch(ahead, 0, 2);
+      if (kStepBytes > 64 && !keeps) __builtin_prefetch(ahead + 64, 0, 2);
+      ahead += step;
+#pragma GCC unroll 4
+      for (int j = 0; j < kStripRegisters; ++j, to += kRegisterBytes) {
+        if (keeps) store(to, columns[j]);
+      }
+    };
+    const auto read_ahead = [ahead, step](const Columns&) mutable {
+      __builtin_prefetch(ahead, 0, 2);
+      ahead += step;
+    };
+    const char* a = block.a + row * block.a_row_stride;
+    char* c = block.c + row * block.c_stride;
+    with_constant<kOuterRows>(tiles.rows_of(tile), [&](auto count) DNNACT_INLINE {
+      tile == 0 ? outer_tile<F, count>(block, a, block.b, kStepBytes, block.depth, c, keep)
+                : outer_tile<PlainFormat, count>(block, a, widened, kStrip * kRealBytes,
+                                                 block.depth, c, read_ahead);
+    });
   }
 }
 
