@@ -44,12 +44,15 @@ def _openvino_core():
     return Core()
 
 
-def openvino(model):
-    core, settings = (
-        _openvino_core(),
-        {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"},
-    )
-    request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
+def read_for_openvino(model: bytes):
+    return _openvino_core().read_model(model)
+
+
+def openvino(model, precision="f32"):
+    """`precision` is that of whatever is not quantized."""
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision}
+    model = read_for_openvino(model) if isinstance(model, bytes) else model
+    request = _openvino_core().compile_model(model, "CPU", settings).create_infer_request()
     return functools.partial(request.infer, share_inputs=True, share_outputs=True)
 
 

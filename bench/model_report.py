@@ -42,19 +42,43 @@ def _summary(results: dict) -> str:
         if ratios := [min(map(t.get, peers)) / t[way] for t in rows if set(peers) <= set(t)]:
             figures = f"{statistics.geometric_mean(ratios):.2f}", f"{min(ratios):.2f}"
             lines.append([label, str(len(ratios)), *figures, str(target)])
-    return table(["Speed-up", "Rows", "Mean", "Worst row", "Target"], lines)
+    return table(["Speed-up", "Rows", "Mean", "Worst row", "Target"], lines) if lines else ""
+
+
+def _cell(times: dict, way: str) -> str:
+    return f"{times[way] * 1e3:.{int(times[way] < 0.1)}f} ({times['eager'] / times[way]:.2f})"
 
 
 def _times(rows: list[dict]) -> str:
-    def cells(times: dict) -> list[str]:
-        return [f"{t * 1e3:.{int(t < 0.1)}f} ({times['eager'] / t:.2f})" for t in times.values()]
-
-    lines = [[row["name"], *cells(_medians(row))] for row in rows]
+    lines = [[row["name"], *(_cell(_medians(row), way) for way in row["seconds"])] for row in rows]
     return table([f"{rows[0]['group']}, ms (over eager)", *rows[0]["seconds"]], lines)
 
 
+def _precisions(rows: list[dict], unit: str) -> str:
+    """A line for each way, since there are many."""
+
+    def cell(row: dict, way: str) -> str:
+        times, error = _medians(row), row["errors"][way]
+        return f"{_cell(times, way)}, {error:.2g}"
+
+    def mean(way: str) -> str:
+        return f"{statistics.geometric_mean(t['eager'] / t[way] for t in map(_medians, rows)):.2f}"
+
+    lines = [[way, *(cell(row, way) for row in rows), mean(way)] for way in rows[0]["seconds"]]
+    return table([f"ms (over eager), {unit}", *(row["name"] for row in rows), "Mean"], lines)
+
+
 def markdown(results: dict) -> str:
-    parts = ["# Whole models", conditions(results), _summary(results)]
+    parts = ["# Whole models", conditions(results), *filter(None, [_summary(results)])]
+    for group, unit in [("precision", "relative error"), ("precision generate", "KL divergence")]:
+        if rows := _group(results, group):
+            parts.append(_precisions(rows, unit))
+    for row in _group(results, "precision task"):
+        lines = [[way, *(f"{s:.1%}" for s in own.values())] for way, own in row["scores"].items()]
+        parts.append(table([row["name"], *row["scores"]["eager"]], lines))
+    for row in _group(results, "precision packing"):
+        lines = [[way, *(f"{v:.2f}" for v in own.values())] for way, own in row["ways"].items()]
+        parts.append(table([row["name"], *row["ways"]["int8"]], lines))
     parts += [
         _times(rows) for g in ("inference", "generate", "training") if (rows := _group(results, g))
     ]

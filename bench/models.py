@@ -3,10 +3,8 @@
 import argparse
 import copy
 import importlib.metadata
-import io
 import json
 import multiprocessing
-import random
 import re
 import shlex
 import sys
@@ -22,15 +20,16 @@ import transformers
 from tqdm import tqdm
 
 import dnnact.torch
-from bench import engines, model_report
+from bench import engines, model_precision, model_report
 from bench.__main__ import machine
+from bench.model_timing import FirstOutput, exported, seconds_of, take_turns
 from dnnact import _core
 from tests.support.memory import resident
-from tests.support.pretrained import load, minilm, resnet, tokens
+from tests.support.pretrained import BERT, SMOL, load, minilm, resnet, tokens
 
 _MODELS = {
     "MiniLM": minilm,
-    "BERT": lambda: load("google-bert/bert-base-uncased"),
+    "BERT": lambda: load(BERT),
     "ResNet-50": resnet,
 }
 _INFERENCE = {
@@ -38,55 +37,21 @@ _INFERENCE = {
     "BERT": [(1, 16), (1, 128)],
     "ResNet-50": [(1,), (8,)],
 }
-_SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _GENERATORS = {
     "distilgpt2": ("distilbert/distilgpt2", torch.float32),
-    "SmolLM2": (_SMOL, torch.float32),
-    "SmolLM2 in bfloat16": (_SMOL, torch.bfloat16),
+    "SmolLM2": (SMOL, torch.float32),
+    "SmolLM2 in bfloat16": (SMOL, torch.bfloat16),
 }
 _PROMPT = _NEW_TOKENS = 16
-
-
-class _FirstOutput(torch.nn.Module):
-    def __init__(self, model):
-        super().__init__()
-        self.model = model
-
-    def forward(self, x):
-        return self.model(x)[0]
 
 
 def _input(size):
     return tokens(*size) if len(size) == 2 else torch.randn(*size, 3, 224, 224)
 
 
-def _seconds(call) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
-def _turn(call) -> float:
-    time.sleep(0.1)  # for the last contender's threads to park
-    times = [_seconds(call)]
-    while sum(times) < 0.3:
-        times.append(_seconds(call))
-    return float(f"{sorted(times)[(len(times) - 1) // 2]:.3g}")
-
-
-def _take_turns(calls: dict, rounds: int) -> dict[str, list[float]]:
-    seconds, order = {name: [] for name in calls}, random.Random(0)
-    for _ in range(rounds):
-        for name in order.sample(list(calls), len(calls)):
-            seconds[name].append(_turn(calls[name]))
-    return seconds
-
-
 def _engines(model, x) -> dict:
-    file = io.BytesIO()
-    torch.onnx.export(model, (x,), file, input_names=["x"], dynamo=False)
-    feeds, exported = {"x": x.numpy()}, file.getvalue()
-    runtime, openvino = engines.onnxruntime(exported), engines.openvino(exported)
+    feeds, file = {"x": x.numpy()}, exported(model, x)
+    runtime, openvino = engines.onnxruntime(file), engines.openvino(file)
     return {"ONNX Runtime": lambda: runtime(feeds)[0], "OpenVINO": lambda: openvino(feeds)[0]}
 
 
@@ -102,9 +67,9 @@ def _shares(call) -> dict[str, float]:
 
     timing = mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", timed)
     with timing, dnnact.Cache() as cache:
-        total = _seconds(call)
+        total = seconds_of(call)
         while total < 1.5:
-            total += _seconds(call)
+            total += seconds_of(call)
     found = Counter({"products": 0, "rest of dnnact": 0, "attention": sum(attention)})
     for entry in cache.snapshot()["entries"]:
         found["products" if entry["op"] in ("linear", "conv") else "rest of dnnact"] += entry[
@@ -130,7 +95,7 @@ def _inference(model, x, options) -> dict:
         expected = model(x)
         for call in calls.values():
             torch.testing.assert_close(torch.as_tensor(call()), expected, atol=1e-3, rtol=0)
-        return {"seconds": _take_turns(calls, options.rounds), "shares": _shares(calls["optimize"])}
+        return {"seconds": take_turns(calls, options.rounds), "shares": _shares(calls["optimize"])}
 
 
 def _generation(name: str, batch: int, options) -> dict:
@@ -148,7 +113,7 @@ def _generation(name: str, batch: int, options) -> dict:
             0.1 if dtype is torch.bfloat16 else 1e-4
         ) * expected.float().norm()
         return {
-            "seconds": _take_turns(calls, options.rounds),
+            "seconds": take_turns(calls, options.rounds),
             "shares": _shares(calls["not frozen"]),
         }
 
@@ -172,7 +137,7 @@ def _training(options) -> dict:
     for _ in range(2):
         torch.testing.assert_close(*(call() for call in calls.values()), atol=0, rtol=1e-3)
     # A turn is a single step, and steps vary by more than the two ways differ.
-    return {"seconds": _take_turns(calls, 5 * options.rounds)}
+    return {"seconds": take_turns(calls, 5 * options.rounds)}
 
 
 def _first_call(name: str, way: str) -> dict[str, float]:
@@ -185,7 +150,7 @@ def _first_call(name: str, way: str) -> dict[str, float]:
     elif way != "eager":
         model.compile(backend="eager")
     with torch.inference_mode():
-        seconds = [_seconds(lambda: model(x)) for _ in range(3)]
+        seconds = [seconds_of(lambda: model(x)) for _ in range(3)]
     return {"seconds": round(seconds[0], 2), "MiB": resident("VmHWM") >> 20}
 
 
@@ -208,7 +173,7 @@ def _rows(options):
                 "inference",
                 label,
                 lambda n=name, s=size: _inference(
-                    _FirstOutput(_MODELS[n]()).eval(), _input(s), options
+                    FirstOutput(_MODELS[n]()).eval(), _input(s), options
                 ),
             )
     for name in _GENERATORS:
@@ -221,6 +186,7 @@ def _rows(options):
     yield "training", "MiniLM, 8x64 tokens", lambda: _training(options)
     for name in _INFERENCE:
         yield "start-up", name, lambda n=name: _start_up(n)
+    yield from model_precision.rows(options)
 
 
 def main() -> None:
@@ -238,7 +204,7 @@ def main() -> None:
     chosen = [row for row in _rows(options) if re.search(options.filter, f"{row[0]}: {row[1]}")]
     if not chosen:
         raise SystemExit("no row matches")
-    packages = ("torch", "transformers", "onnxruntime", "openvino")
+    packages = ("torch", "transformers", "onnxruntime", "openvino", "nncf", "ctranslate2")
     results = {
         "command": shlex.join(["python", "-m", "bench.models", *sys.argv[1:]]),
         "machine": machine(),

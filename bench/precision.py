@@ -73,7 +73,13 @@ def _markdown(found: dict[str, tuple[dict, dict]]) -> str:
         ratios["int8 over ONNX Runtime"] = [t[_PEER] / t["int8"] for t in times]
     means = [[n, f"{statistics.geometric_mean(r):.2f}", f"{min(r):.2f}"] for n, r in ratios.items()]
     lines = [
-        [name, *(f"{t * 1e6:.0f}" + f" ({errors[way]:.2%})" * ("32" not in way) for way, t in seconds.items())]
+        [
+            name,
+            *(
+                f"{t * 1e6:.0f}" + f" ({errors[way]:.2%})" * ("32" not in way)
+                for way, t in seconds.items()
+            ),
+        ]
         for name, (seconds, errors) in found.items()
     ]
     summary = table(["Speed-up", "Mean", "Worst row"], means)

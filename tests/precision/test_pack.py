@@ -241,7 +241,8 @@ def test_a_copy_is_small_and_a_fork_shares_it(precision, share):
         if os.fork() == 0:
             for x in inputs:
                 dnnact.linear(x, packed)
-            own = re.search(r"Private_Dirty:\\s*(\\d+)", Path("/proc/self/smaps_rollup").read_text())
+            totals = Path("/proc/self/smaps_rollup").read_text()
+            own = re.search(r"Private_Dirty:\\s*(\\d+)", totals)
             print(int(own[1]) * 1024 / weight.nbytes, flush=True)
             os._exit(0)
         os.wait()

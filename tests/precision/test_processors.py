@@ -3,15 +3,18 @@
 import os
 import pickle
 import platform
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import dnnact
 from dnnact import _core
 from tests.conftest import HAS_ONEDNN, ROOT, needs_onednn, run_python
+from tests.support.int8 import exact_product, hard_integers, rotating_to
 from tests.support.rules import normal
 
 pytestmark = pytest.mark.resources
@@ -66,6 +69,31 @@ def test_each_kernel_gives_the_same_bits(cap, kernel, base, flag, request, tmp_p
     )
     assert done.returncode == 0, done.stdout
     assert ("oneDNN needs VNNI" in done.stdout) == (HAS_ONEDNN and "_vnni" not in flag)
+
+
+@pytest.mark.skipif(
+    not (shutil.which("aarch64-linux-gnu-g++") and shutil.which("qemu-aarch64")),
+    reason="needs g++-aarch64-linux-gnu and qemu-user",
+)
+def test_arms_kernels_give_the_same_bits_under_qemu(tmp_path):
+    build = """aarch64-linux-gnu-g++ -std=c++17 -O2 -Wall -Wextra -Werror -ffp-contract=off -static
+        -Isrc_cpp -DDNNACT_LANE_BITS=32 -DDNNACT_KERNEL_SET=kernels_baseline_32
+        tests/native/int8_kernels.cpp src_cpp/runtime/isa.cpp src_cpp/ops/quantized/simd/kernels.cpp
+        src_cpp/ops/quantized/simd/kernel_set.cpp -o"""
+    subprocess.run([*build.split(), tmp_path / "product"], cwd=ROOT, check=True)
+    hard = [rotating_to(hard_integers(count, 1024, 0)) for count in (17, 14)]
+    usual = normal((5, 192)), normal((16, 192), seed=1)
+    cases = [
+        (*hard, exact_product(*hard)),
+        (*usual, dnnact.linear(usual[0], dnnact.pack(usual[1], "int8"))),
+    ]
+    for cpu, kernel in [("cortex-a53", b"portable"), ("cortex-a76", b"neon_dot")]:
+        for x, weight, expected in cases:
+            given = np.int64([len(x), *weight.shape]).tobytes() + x.tobytes() + weight.tobytes()
+            got = subprocess.check_output(
+                ["qemu-aarch64", "-cpu", cpu, tmp_path / "product"], input=given
+            )
+            assert got == kernel + b"\n" + expected.tobytes()
 
 
 @needs_onednn

@@ -13,6 +13,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from examples import dask_gradient
 from tests.support import reference
+from tests.support.int8 import relative_error
 from tests.support.rules import assert_elementwise, assert_sum, normal
 from tests.support.servers import EXAMPLE, serving
 
@@ -75,6 +76,16 @@ def test_concurrent_ragged_requests_match_the_unpatched_model(server):
 )
 def test_bad_requests_get_a_4xx(server, body, status):
     assert server.post("/embed", content=body).status_code == status
+
+
+@pytest.mark.large
+def test_the_precision_comes_from_the_environment(server):
+    request = {"texts": ["a first sentence", "another"]}
+    exact = server.post("/embed", json=request).json()["embeddings"]
+    with serving(EXAMPLE, EMBEDDING_PRECISION=" INT8 ") as client:
+        got = client.post("/embed", json=request).json()["embeddings"]
+        assert "precision=int8" in client.get("/cache").text
+    assert 1e-3 < relative_error(got, exact) < 0.05
 
 
 @mock.patch.dict("os.environ")  # to which Dask adds its thread limits

@@ -1,7 +1,13 @@
 """Real models, and inputs for them."""
 
+from pathlib import Path
+
 import torch
 import transformers
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+BERT = "google-bert/bert-base-uncased"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def load(name, kind=transformers.AutoModel, dtype=torch.float32):
@@ -9,7 +15,7 @@ def load(name, kind=transformers.AutoModel, dtype=torch.float32):
 
 
 def minilm():
-    return load("sentence-transformers/all-MiniLM-L6-v2")
+    return load(MINILM)
 
 
 def resnet():
@@ -18,6 +24,20 @@ def resnet():
 
 def tokens(rows, length):
     return torch.randint(1000, 20_000, (rows, length), generator=torch.Generator().manual_seed(0))
+
+
+def text_tokens(name, rows, length, text=None):
+    """Consecutive pieces of real text: by default, this project's licence."""
+    words = (text or (Path(__file__).parents[2] / "LICENSE").read_text()).split()
+    pieces = [" ".join(words[i * (len(words) - length) // rows :][:length]) for i in range(rows)]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    return torch.tensor(tokenizer(pieces, truncation=True, max_length=length)["input_ids"])
+
+
+def divergence(logits, exact):
+    """The mean Kullback-Leibler divergence of the next token's distribution."""
+    got, expected = (x.double().log_softmax(-1) for x in (logits, exact))
+    return (expected.exp() * (expected - got)).sum(-1).mean().item()
 
 
 # Each gives the model and a small batch.

@@ -48,8 +48,8 @@ def drop_if_moved(weight: Tensor) -> None:
         copies.clear()
 
 
-def derived(use: Hashable, tensors: tuple[Any, ...], make: Callable[..., Any]) -> Any:
-    """make(*tensors), which is kept until one of them changes. None while grad is on."""
+def derived(use: Hashable, tensors: tuple[Any, ...], make: Callable[..., Any], *first: Any) -> Any:
+    """make(*first, *tensors), which is kept until one of them changes. None while grad is on."""
     weight = tensors[0]
     drop_if_moved(weight)
     if type(weight) is not nn.Parameter or torch.is_grad_enabled():
@@ -63,7 +63,7 @@ def derived(use: Hashable, tensors: tuple[Any, ...], make: Callable[..., Any]) -
         # An entry ends with its sources' memory, since other values may come to the same address.
         storages = [t.untyped_storage() for t in tensors if t is not None]
         watches = [weakref.ref(storage, lambda _: copies.pop(use, None)) for storage in storages]
-        entry = copies[use] = stamp, make(*tensors), watches
+        entry = copies[use] = stamp, make(*first, *tensors), watches
         copies.address = weight.data_ptr()
     return entry[1]
 

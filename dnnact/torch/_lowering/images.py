@@ -1,7 +1,6 @@
 """The steps for convolutions and pooling, which hand each other channels-last images."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -94,9 +93,9 @@ class Conv(ImageStep):
         require(weight.dtype is torch.float32, "a half would round the folded weight")
         tensors, eps = (weight, bias, *norm[:4]), norm[4]
         check(*tensors)
-        use, make = (id(norm[0]), eps), partial(_fold, eps, PackedWeight)
+        folded = self.freezes and derived((id(norm[0]), eps), tensors, _fold, eps, PackedWeight)
         # Folding in each call still costs less than a pass over the images.
-        return (self.freezes and derived(use, tensors, make)) or _fold(eps, lambda w: w, *tensors)
+        return folded or _fold(eps, lambda w: w, *tensors)
 
     def _convolve(self, given: Any, weight: Tensor, bias: Any, addend: Any, *norm: Any) -> Any:
         x, residual = _bare(given), _bare(addend)

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -59,8 +58,10 @@ class Linear(Step):
         return weight if self._spelling == "linear" else weight.t()
 
     def _packed(self, weight: Tensor, precision: Precision | None) -> Any:
-        use = self._spelling == "linear", precision
-        return derived(use, (weight,), lambda own: _pack(precision, self._oriented(own)))
+        return derived((self._spelling == "linear", precision), (weight,), self._pack, precision)
+
+    def _pack(self, precision: Precision | None, weight: Tensor) -> PackedWeight | None:
+        return _pack(precision, self._oriented(weight))
 
     def _multiply(self, x: Tensor, weight: Any, bias: Any, *addends: Any) -> Tensor:
         check(x, weight, bias)
@@ -132,22 +133,24 @@ class SharedInput:
     def __init__(self, steps: Sequence[Linear], slices: bool) -> None:
         self._steps, self.owners = steps, [owner for step in steps for owner in step.owners]
         self._precision = steps[0].precision
-        self._use, self._pack = (
-            (len(steps), self._precision),
-            partial(_pack_together, self._precision),
-        )
         self._split = torch.split_with_sizes if slices else torch.split_with_sizes_copy
 
     def run(self, record_of: Callable[[Any], Record], x: Any, *parameters: Any) -> Any:
-        with contextlib.suppress(Fallback):  # each step then counts its own reason
+        precision = self._precision
+        try:
             check(x, *parameters)
             is_usual = x.is_cpu and x.dim() and not (is_intercepted() or is_autocasting())
-            packs = is_usual and (self._precision or _has_many_rows(x.shape))
-            if packs and (together := derived(self._use, parameters, self._pack)):
+            packs, use = (
+                is_usual and (precision or _has_many_rows(x.shape)),
+                (len(parameters), precision),
+            )
+            if packs and (together := derived(use, parameters, _pack_together, precision)):
                 weight, bias, sizes = together
                 y = compute("linear", (x, weight, bias, None), ())
                 for owner in self.owners:
                     record_of(owner).calls += 1
                 return self._split(y, sizes, -1)
+        except Fallback:
+            pass  # each step counts its own reason
         pairs = zip(self._steps, parameters[::2], parameters[1::2], strict=True)
         return [step.run(record_of, x, weight, bias) for step, weight, bias in pairs]
