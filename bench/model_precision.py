@@ -67,6 +67,7 @@ def _openvino_ways(file: bytes, samples: list) -> dict:
         calibrated = nncf.quantize(
             engines.read_for_openvino(file),
             nncf.Dataset(samples),
+            subset_size=len(samples),
             model_type=nncf.ModelType.TRANSFORMER,
             advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=fix),
         )

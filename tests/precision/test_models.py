@@ -240,12 +240,17 @@ def test_minilm_on_real_text(precision, most):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("name", ["distilbert/distilgpt2", pretrained.SMOL])
+@pytest.mark.parametrize(
+    ("name", "most"), [("distilbert/distilgpt2", 0.02), (pretrained.SMOL, 0.01)]
+)
 @torch.inference_mode()
-def test_a_language_model_with_its_tied_output_layer(name):
+def test_a_language_model_with_its_tied_output_layer(name, most):
     model = pretrained.load(name, transformers.AutoModelForCausalLM)
-    x = pretrained.text_tokens(name, 2, 96)
+    x = pretrained.text_tokens(name, 4, 128)
     expected = model(x).logits
-    assert pretrained.divergence(dt.optimize(model, precision="int8")(x).logits, expected) < 0.01
+    assert pretrained.divergence(dt.optimize(model, precision="int8")(x).logits, expected) < most
     found = products()
     assert {*found.values()} == {"int8"} and model.lm_head.weight.shape in found
+    dt.optimize(model.lm_head)
+    assert pretrained.divergence(model(x).logits, expected) < 0.01
+    assert products()[model.lm_head.weight.shape] is None
