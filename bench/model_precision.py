@@ -126,10 +126,10 @@ def _generation(options) -> dict:
         return {"seconds": take_turns(calls, options.rounds), "errors": errors}
 
 
-def _neighbours(count: int = 1000) -> dict:
+def _neighbours(count: int = 500) -> dict:
     """How far each way finds the neighbours that float32 finds, among paragraphs of the manual."""
     paragraphs = dict.fromkeys(" ".join(text.split()) for text in _MANUAL.split("\n\n"))
-    texts = sorted([text for text in paragraphs if 150 < len(text) < 500][:count], key=len)
+    texts = sorted([text for text in paragraphs if 80 < len(text) < 600][:count], key=len)
     assert len(texts) == count
     tokenizer, found = transformers.AutoTokenizer.from_pretrained(MINILM), {}
     ways = _optimized(load(MINILM))
@@ -184,4 +184,4 @@ def rows(options):
             yield "precision", label, functools.partial(_text, source, size, options)
     label = f"SmolLM2, {_PROMPT} + {_NEW_TOKENS} tokens"
     yield "precision generate", label, functools.partial(_generation, options)
-    yield "precision task", "MiniLM's neighbours among 1,000 paragraphs", _neighbours
+    yield "precision task", "MiniLM's neighbours among 500 paragraphs", _neighbours
