@@ -96,6 +96,8 @@ class Operands {
     for (int i = 0; i < inputs.size(); ++i) {
       const View& now = inputs[i].view;
       const InputSpec& then = forward.inputs[i];
+      if (inputs[i] && packing_of(now) != then.packing)
+        refuse(Fault::kValue, op.inputs[i].name, " is not packed as it was in forward");
       if (!inputs[i] || (now.shape == then.shape && now.dtype == then.dtype)) continue;
       refuse(Fault::kValue, op.inputs[i].name, " was ", name_of(then.dtype), then.shape,
              " in forward and is now ", name_of(now.dtype), now.shape);

@@ -219,6 +219,14 @@ def test_refusals_of_a_call():
         dnnact.linear(torch.ones(2, 64, requires_grad=True), weight).sum().backward()
 
 
+def test_a_handle_that_is_initialized_again_is_refused_by_backward():
+    x, weight = normal((64, 64)), dnnact.pack(normal((64, 64)))
+    y = dnnact.forward("linear", x, weight)
+    weight.__init__(x, "int8")
+    with pytest.raises(ValueError, match="weight is not packed as it was in forward"):
+        dnnact.backward(y, x)
+
+
 @pytest.mark.resources
 @pytest.mark.parametrize(("precision", "share"), [("int8", 0.27), ("bfloat16", 0.53)])
 def test_a_copy_is_small_and_a_fork_shares_it(precision, share):
