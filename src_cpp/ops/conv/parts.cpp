@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <numeric>
 
 namespace dnnact::conv {
 namespace {
@@ -73,8 +74,8 @@ std::vector<Segments> ways_to_cut(const Axis& axis) {
   if (zeros == 0 || (axis.dilation == 1 && zeros < axis.kernel)) return ways;
   ways.push_back(cut_at(axis, {axis.kernel - 1}, {0}));
   if (static_cast<double>(axis.kernel) > kMostParts) return ways;
-  std::vector<int64_t> taps;
-  for (int64_t tap = 0; tap < axis.kernel; ++tap) taps.push_back(tap);
+  std::vector<int64_t> taps(axis.kernel);
+  std::iota(taps.begin(), taps.end(), 0);
   ways.push_back(cut_at(axis, taps, taps));
   return ways;
 }
@@ -166,9 +167,8 @@ View Part::outputs_of(View y) const {
 
 std::vector<Part> split(const Geometry& whole) {
   std::array<std::vector<Segments>, 3> ways;
-  std::vector<const std::vector<Segments>*> lists;
-  for (int i = 0; i < whole.axes.size(); ++i)
-    lists.push_back(&(ways[i] = ways_to_cut(whole.axes[i])));
+  std::vector<const std::vector<Segments>*> lists(whole.axes.size());
+  for (int i = 0; i < whole.axes.size(); ++i) lists[i] = &(ways[i] = ways_to_cut(whole.axes[i]));
 
   std::vector<const Segments*> best = combination(lists, 0);
   double least = kMostShare * work_of(whole, best);

@@ -66,7 +66,7 @@ class ConvPlan : public Plan {
                 parts_[0].sizes.input_shape() == problem_.whole.input_shape() &&
                 parts_[0].sizes.weight_shape() == problem_.whole.weight_shape();
     // `implementation` speaks of the first.
-    std::stable_partition(parts_.begin(), parts_.end(), [](const Part& p) { return !p.is_empty; });
+    std::partition(parts_.begin(), parts_.end(), [](const Part& p) { return !p.is_empty; });
   }
 
   bool is_compiled(Pass pass) const override {

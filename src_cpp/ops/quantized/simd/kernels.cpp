@@ -10,6 +10,7 @@ asm(".arch armv8.2-a+dotprod");  // for the assembler alone
 
 namespace dnnact::quantized {
 
+constexpr Multiplier kPlain = multiplier_of<PlainProducts>();
 #if DNNACT_HAS_DOT_PRODUCTS
 constexpr Multiplier kWithDotProducts = multiplier_of<DotProducts>();
 #else
@@ -17,8 +18,7 @@ constexpr Multiplier kWithDotProducts{};
 #endif
 
 extern const KernelSet DNNACT_KERNEL_SET;
-const KernelSet DNNACT_KERNEL_SET = {
-    quantize, scale, kStrip, kOffset, multiplier_of<PlainProducts>(), kWithDotProducts};
+const KernelSet DNNACT_KERNEL_SET = {quantize, scale, kStrip, kOffset, kPlain, kWithDotProducts};
 
 }  // namespace dnnact::quantized
 
