@@ -171,4 +171,4 @@ def test_it_needs_no_import_and_no_compiler_and_names_a_bad_option():
         env={"PATH": "", "CXX": "false"},
         check=False,
     )
-    assert done.stdout == "linear\n" and "has one option, freeze" in done.stderr
+    assert done.stdout == "linear\n" and "has two options, freeze" in done.stderr

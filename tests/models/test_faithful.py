@@ -437,7 +437,7 @@ def test_summary_counts_calls_and_fallbacks():
     assert counts == {"Linear": (8, 4), "GELU": (2, 1), "SiLU": (2, 1), "LayerNorm": (2, 1)}
     assert "must see PyTorch's calls" in str(dt.summary(model))
     assert calls_of(optimized(model), "Linear") == 0
-    with counting():
+    with torch.no_grad(), counting():
         model[0](x)
     assert kinds_of(model)["Linear"].on_dnnact == 3
 

@@ -277,7 +277,8 @@ def test_what_dnnact_cannot_run_stays_with_pytorch():
     dt.optimize(model)
     with torch.autocast("cpu"):
         assert model[:3](x).dtype == torch.bfloat16
-    assert "autocast is on" in str(dt.summary(model)) and "gelu" in operations()
+        assert model[3](torch.ones(2, 8)).dtype == torch.float32
+    assert "autocast is on" in str(dt.summary(model)) and {"gelu", "linear"} <= operations()
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         model(x[..., 1:])
     with pytest.raises(RuntimeError, match="same dtype"):

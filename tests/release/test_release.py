@@ -45,6 +45,8 @@ def breaks(then, now):
     }
     found = []
     for position, (name, kind, default) in enumerate(then):
+        if name == "_stray":  # it refused every keyword that came to it
+            continue
         if kind.startswith("VAR_"):
             found += [] if any(kind == own for _, own, _ in now) else [f"{name} is gone"]
         elif name not in current:

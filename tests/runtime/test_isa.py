@@ -17,6 +17,7 @@ VALUES.append("tests/conv/test_edges.py")
 OTHER_ISAS = [name for name in _core.supported_isas() if name != _core.isa()]
 
 
+@pytest.mark.timeout(1200)
 @pytest.mark.parametrize("isa", OTHER_ISAS)
 def test_the_numeric_suites(isa):
     suites = ["tests/elementwise", "tests/interop/test_arrays.py", *VALUES]
