@@ -125,7 +125,8 @@ class Forward:
                 own = forward_of(owner)
                 # A child may have been optimized again, restored or added since this module was.
                 freeze = own.freeze if own else owner not in capture.inlined and self.freeze
-                node.meta["frozen"] = freeze and not capture.is_training(owner) and freeze
+                if freeze and not capture.is_training(owner):
+                    node.meta["frozen"] = freeze
         graph = capture.graph
         return capture, lower_gates(graph) if self.gates_only else lower(graph, fuses=levels > 0)
 

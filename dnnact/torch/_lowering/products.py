@@ -140,10 +140,8 @@ class SharedInput:
         try:
             check(x, *parameters)
             is_usual = x.is_cpu and x.dim() and not (is_intercepted() or is_autocasting())
-            packs, use = (
-                is_usual and (precision or _has_many_rows(x.shape)),
-                (len(parameters), precision),
-            )
+            packs = is_usual and (precision or _has_many_rows(x.shape))
+            use = len(parameters), precision
             if packs and (together := derived(use, parameters, _pack_together, precision)):
                 weight, bias, sizes = together
                 y = compute("linear", (x, weight, bias, None), ())
