@@ -28,6 +28,7 @@ from dnnact._cache.records import CacheEntry as CacheEntry
 from dnnact._cache.records import CacheInfo as CacheInfo
 from dnnact._errors import UnsupportedError as UnsupportedError
 from dnnact._ops.activations import *
+from dnnact._ops.attention import *
 from dnnact._ops.products import *
 from dnnact._ops.rows import *
 from dnnact._ops.saved import backward as backward

@@ -34,6 +34,10 @@ def is_real(value: object) -> bool:
     return isinstance(value, numbers.Real)
 
 
+def is_bool(value: object) -> bool:
+    return isinstance(value, np.bool_)
+
+
 def suggest_backend(typed: object) -> str:
     return suggestion(typed, get_args(Backend))
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from dnnact._ops import activations, masks, products, rows, two_input
+from dnnact._ops import activations, attention, masks, products, rows, two_input
 from dnnact._ops.fusion import fuse
 from dnnact._ops.traits import FUSIONS, TRAITS
 from dnnact._types import Array
 
-_FUNCTIONS = vars(activations) | vars(two_input) | vars(products) | vars(rows)
+_FUNCTIONS = vars(activations) | vars(two_input) | vars(products) | vars(rows) | vars(attention)
 
 
 class Call(NamedTuple):

@@ -32,6 +32,11 @@ _MEANINGS = {
     "padding": 'Zeros on both sides, for all axes or for each; or "same" or "valid".',
     "dilation": "The step between a kernel's taps, for all axes or for each.",
     "groups": "How many separate groups the channels form.",
+    "query": "Of shape (..., H, L, E): L queries for each of H heads. Two axes are one head.",
+    "key": "Of shape (..., G, S, E), where G divides H.",
+    "value": "Of shape (..., G, S, Ev).",
+    "mask": "Broadcasts to (..., H, L, S). True takes part, and a float mask is added.",
+    "causal": "Whether query i sees only the keys 0 to i.",
     "precision": '"bfloat16" or "int8" permits products at that precision. None is exact.',
     "out": "Where to write, which may be an input. For several gradients, a tuple.",
     "backend": '"auto", "onednn", "simd" or "cuda". None is the process\'s setting.',
@@ -42,11 +47,12 @@ _MEANINGS = {
 _EXAMPLE = "\n\nExample:"
 
 
-def complete(namespace: Mapping[str, Any]) -> None:
-    """Gives each public function of a module its docstring's Args."""
+def complete(namespace: Mapping[str, Any], **own: str) -> None:
+    """Gives each public function of a module its docstring's Args. `own` has other meanings."""
+    meanings = _MEANINGS | own
     for name, function in namespace.items():
         if inspect.isfunction(function) and not name.startswith("_"):
             arguments = inspect.signature(function).parameters
-            lines = "".join(f"\n    {argument}: {_MEANINGS[argument]}" for argument in arguments)
+            lines = "".join(f"\n    {argument}: {meanings[argument]}" for argument in arguments)
             text = inspect.getdoc(function) or ""
             function.__doc__ = text.replace(_EXAMPLE, f"\n\nArgs:{lines}{_EXAMPLE}")

@@ -23,6 +23,7 @@ _MEANINGS = {
         "'sigmoid'": "logistic expit",
         "'hardswish'": "hardsilu",
         "'linear'": "dense matmul",
+        "'attention'": "sdpa scaleddotproductattention dotproductattention",
         "'conv'": "conv1d conv2d conv3d convolution",
     }.items()
     for name in names.split()

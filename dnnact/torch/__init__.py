@@ -12,6 +12,7 @@ from dnnact._errors import import_extra as _import_extra
 
 _import_extra("torch", "torch")
 
+from dnnact.torch._capture import attention as _attention
 from dnnact.torch._capture import backend as _backend
 from dnnact.torch._capture import method as _method
 from dnnact.torch._nn.activations import *
@@ -31,7 +32,8 @@ from dnnact.torch._summary import summary as summary
 globals().update(_FUNCTIONS)
 # Pickles name these.
 _Forward, _revive, _compile_graph = _method.Forward, _method.revive, _backend.compile_graph
-_aliases.publish(globals(), "_Forward", "_QuickGelu", "_compile_graph", "_rebuild", "_revive")
+_AttentionMark = _attention.Mark
+_aliases.publish(globals(), "_AttentionMark", "_Forward", "_QuickGelu", "_compile_graph", "_rebuild", "_revive")
 _aliases.keep_retired_modules(
     _sys.modules[__name__],
     "_modules _gated_mlp _patch _graph _graph.rewrite",

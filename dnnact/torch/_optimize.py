@@ -7,6 +7,7 @@ from torch import nn
 from dnnact._errors import describe
 from dnnact._interop.packed import check_precision
 from dnnact._types import Precision
+from dnnact.torch._capture import attention
 from dnnact.torch._capture.method import is_listed
 from dnnact.torch._lowering import frozen
 from dnnact.torch._nn.patch import check_model, new_forward, swap_activations, take_forward, unswap
@@ -18,12 +19,13 @@ _Model = TypeVar("_Model", bound=nn.Module)
 def _reset(model: nn.Module) -> None:
     for module in model.modules():
         take_forward(module)
+        attention.unmark(module)
         record_of(module).clear()
     frozen.forget(model.parameters())
 
 
 def optimize(model: _Model, *, freeze: bool = False, precision: Precision | None = None) -> _Model:
-    """Make the model's products, convolutions, norms and activations run on dnnact, and return it.
+    """Make the model's products, convolutions, attention, norms and activations run on dnnact.
 
     Args:
         model: Any module. It is changed in place, and keeps its parameters and hooks.
@@ -42,6 +44,7 @@ def optimize(model: _Model, *, freeze: bool = False, precision: Precision | None
     _reset(model)
     swap_activations(model)
     for module in model.modules():
+        attention.mark(module)
         # What a container can fuse is found out in its first call.
         new = new_forward(module, precision or freeze)
         if new and (not is_listed(module) or new.lowered(1)[1]):

@@ -2,7 +2,7 @@
 
 import contextlib
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -103,6 +103,24 @@ def examples(node: Any) -> list[Tensor]:
     """The tensors that stood for a node's value when torch.compile traced it."""
     leaves = _pytree.tree_leaves(getattr(node, "meta", {}).get("example_value"))
     return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+
+
+def shape_of(node: Any) -> tuple[Any, ...]:
+    """Empty unless torch.compile has traced it."""
+    example = getattr(node, "meta", {}).get("example_value")
+    return tuple(example.shape) if isinstance(example, Tensor) else ()
+
+
+def is_same_shape(a: Sequence[Any], b: Sequence[Any]) -> bool:
+    """For every value of their symbols. It adds no guard."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return len(a) == len(b) and all(statically_known_true(x == y) for x, y in zip(a, b, strict=True))
+
+
+def has_fused_attention(*args: Any, **kwargs: Any) -> bool:
+    """Whether `scaled_dot_product_attention` would take its fused kernel, and not its formula."""
+    return torch._fused_sdp_choice(*args, **kwargs) != 0
 
 
 def example_of(number: Any) -> Any:

@@ -10,7 +10,7 @@ from torch.nn.utils import parametrize
 
 from dnnact import _core
 from dnnact._settings import configure
-from dnnact.torch._capture import backend
+from dnnact.torch._capture import attention, backend
 from dnnact.torch._capture.method import MOST_LEVELS, forward_of, is_listed
 from dnnact.torch._nn.activations import Activation, DropIn
 from dnnact.torch._nn.patch import bypassed_modules, check_model, find_swap, new_forward
@@ -125,6 +125,8 @@ def summary(model: nn.Module) -> Summary:
             reason = "in inference, TransformerEncoderLayer runs as one kernel of PyTorch's"
         elif module in unused:
             reason = "MultiheadAttention reads its weight, and never calls it"
+        elif attention.is_attention(module):
+            reason = attention.why_not(module)
         elif is_listed(module) or parametrize.is_parametrized(module):
             reason = _why_not(module, folded)
         else:

@@ -18,6 +18,8 @@ enum class ParameterKind : unsigned char {
   kInteger,
   kSizes,    // one for every axis, or one for each
   kPadding,  // the same, or "valid", or "same", which has no word in a key
+  kFlag,
+  kOptionalReal,
 };
 
 struct Parameter {
@@ -27,7 +29,7 @@ struct Parameter {
 
   constexpr bool is_real() const {
     return kind == ParameterKind::kReal || kind == ParameterKind::kLowerBound ||
-           kind == ParameterKind::kUpperBound;
+           kind == ParameterKind::kUpperBound || kind == ParameterKind::kOptionalReal;
   }
   constexpr bool is_axis() const {
     return kind == ParameterKind::kAxis || kind == ParameterKind::kOptionalAxis;

@@ -16,7 +16,10 @@ class Plan;
 
 struct Operation {
   struct Input {
-    enum Kind : unsigned char { kArray, kOptional, kPackable };
+    // A mask is optional, and may be bool.
+    enum Kind : unsigned char { kArray, kOptional, kPackable, kMask };
+    bool is_optional() const { return kind == kOptional || kind == kMask; }
+
     const char* name;
     bool read_by_backward;
     Kind kind = kArray;

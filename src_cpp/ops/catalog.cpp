@@ -1,5 +1,6 @@
 #include "ops/catalog.h"
 
+#include "ops/attention/operations.h"
 #include "ops/conv/operations.h"
 #include "ops/elementwise/operations.h"
 #include "ops/linear/operations.h"
@@ -14,6 +15,7 @@ const std::vector<Operation>& catalog() {
     linear::add_operations(*operations);
     conv::add_operations(*operations);
     rowwise::add_operations(*operations);
+    attention::add_operations(*operations);
     return operations;
   }();
   return all;

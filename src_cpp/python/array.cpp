@@ -65,9 +65,10 @@ void refuse_export(const char* argument, const py::error_already_set& error) {
   refuse(Fault::kType, argument, " cannot be read: ", text.substr(0, text.find('\n')));
 }
 
-void refuse_dtype(const char* argument, const std::string& dtype) {
+void refuse_dtype(const char* argument, const Array& array, const std::string& dtype) {
   refuse(Fault::kType, argument, " has dtype ", dtype,
-         "; convert it to float32, float64, float16 or bfloat16");
+         array.is_mask ? "; convert it to bool, in which True takes part"
+                       : "; convert it to float32, float64, float16 or bfloat16");
 }
 
 }  // namespace dnnact::python

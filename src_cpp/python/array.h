@@ -21,6 +21,7 @@ struct Array {
   const dlpack::Exchange* exchange = nullptr;
   std::shared_ptr<void> lease;  // of memory borrowed through DLPack
   int device = kHost;
+  bool is_mask = false;  // set before it is read, to allow bool
   bool writable = false;
   double number = 0;
 
@@ -43,6 +44,6 @@ void read_dlpack(py::handle source, const char* argument, Array& array);
 void allocate_dlpack(const Layout& layout, const Array& prototype, Array& array);
 
 [[noreturn]] void refuse_export(const char* argument, const py::error_already_set& error);
-[[noreturn]] void refuse_dtype(const char* argument, const std::string& dtype);
+[[noreturn]] void refuse_dtype(const char* argument, const Array& array, const std::string& dtype);
 
 }  // namespace dnnact::python

@@ -52,8 +52,8 @@ class Operands {
     for (int i = 0; i < inputs.size(); ++i) {
       const py::handle object = PyTuple_GET_ITEM(call.inputs.ptr(), i);
       const Operation::Input& input = op.inputs[i];
-      if (object.is_none() && (saved != nullptr || input.kind == Operation::Input::kOptional))
-        continue;
+      if (object.is_none() && (saved != nullptr || input.is_optional())) continue;
+      inputs[i].is_mask = input.kind == Operation::Input::kMask;
       if (input.kind != Operation::Input::kPackable || !read_packed(object, inputs[i]))
         read(object, input.name, inputs[i]);
     }

@@ -8,13 +8,14 @@ namespace {
 
 void add_described(Key& key, const Operation::Input& input, const py::object& description) {
   if (description.is_none()) {
-    if (input.kind != Operation::Input::kOptional) refuse(Fault::kValue, input.name, " is missing");
+    if (!input.is_optional()) refuse(Fault::kValue, input.name, " is missing");
     return key.add_absent_input();
   }
   const py::tuple fields(description);
   const auto name = fields[0].cast<std::string>();
   const bool is_number = name == "number";
-  const DType dtype = is_number ? DType::kFloat64 : parse_dtype(name);
+  const bool is_bool = input.kind == Operation::Input::kMask && name == name_of(DType::kBool);
+  const DType dtype = is_number ? DType::kFloat64 : is_bool ? DType::kBool : parse_dtype(name);
   const Dims shape = parse_dims(fields[1], "shape");
   // A packed weight is described with its packing's name in place of an order.
   const Packing packing = packing_named(fields[2]);
@@ -39,7 +40,7 @@ py::dict describe_operation(const Operation& op) {
   py::list optional;
   for (const Operation::Input& input : op.inputs) {
     names.append(input.name);
-    optional.append(input.kind == Operation::Input::kOptional);
+    optional.append(input.is_optional());
     read.append(input.read_by_backward);
   }
   py::dict fields;

@@ -65,7 +65,9 @@ const dlpack::Tensor& borrow(py::handle source, const char* argument, Array& arr
   return lease_versioned(managed, argument, array);
 }
 
-DType dtype_of(const dlpack::Tensor& tensor, const char* argument) {
+DType dtype_of(const dlpack::Tensor& tensor, const char* argument, const Array& array) {
+  if (array.is_mask && tensor.code == dlpack::kBoolCode && tensor.bits == 8 && tensor.lanes == 1)
+    return DType::kBool;
   for (const DType dtype : kDTypes) {
     const uint8_t code = dtype == DType::kBFloat16 ? dlpack::kBfloatCode : dlpack::kFloatCode;
     if (tensor.code == code && tensor.bits == 8 * size_of(dtype) && tensor.lanes == 1) return dtype;
@@ -73,10 +75,10 @@ DType dtype_of(const dlpack::Tensor& tensor, const char* argument) {
   constexpr const char* kKinds[] = {"int", "uint", "float", "handle", "bfloat", "complex"};
   const std::string bits = std::to_string(tensor.bits);
   std::string name = tensor.code < std::size(kKinds)    ? kKinds[tensor.code] + bits
-                     : tensor.code == std::size(kKinds) ? "bool"
+                     : tensor.code == dlpack::kBoolCode ? "bool"
                                                         : "float" + bits;
   if (tensor.lanes != 1) name += 'x' + std::to_string(tensor.lanes);
-  refuse_dtype(argument, name);
+  refuse_dtype(argument, array, name);
 }
 
 int device_of(const dlpack::Tensor& tensor, const char* argument) {
@@ -147,7 +149,7 @@ void read_dlpack(py::handle source, const char* argument, Array& array) {
     refuse(Fault::kValue, argument, " is a malformed DLPack tensor: ", what);
   };
   View& view = array.view;
-  view.dtype = dtype_of(tensor, argument);
+  view.dtype = dtype_of(tensor, argument, array);
   array.device = device_of(tensor, argument);
   if (tensor.rank < 0 || tensor.rank > kMaxRank) malformed("its rank is not between 0 and 64");
   if (tensor.rank > 0 && tensor.shape == nullptr) malformed("it has no shape");

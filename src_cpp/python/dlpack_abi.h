@@ -12,6 +12,7 @@ constexpr int32_t kCudaManaged = 13;
 
 constexpr uint8_t kFloatCode = 2;
 constexpr uint8_t kBfloatCode = 4;
+constexpr uint8_t kBoolCode = 6;
 
 constexpr uint64_t kReadOnlyFlag = 1;
 constexpr uint64_t kCopiedFlag = 2;

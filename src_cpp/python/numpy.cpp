@@ -40,9 +40,11 @@ void read_numpy(py::handle object, const char* argument, Array& array) {
   const auto* dtype = std::find_if(std::begin(kDTypes), std::end(kDTypes), [&](DType candidate) {
     return descriptors[static_cast<int>(candidate)]->type_num == PyArray_TYPE(ndarray);
   });
-  if (dtype == std::end(kDTypes)) refuse_dtype(argument, py::str(object.attr("dtype")));
+  const bool is_bool = array.is_mask && PyArray_TYPE(ndarray) == NPY_BOOL;
+  if (dtype == std::end(kDTypes) && !is_bool)
+    refuse_dtype(argument, array, py::str(object.attr("dtype")));
   const int rank = PyArray_NDIM(ndarray);
-  array.view.dtype = *dtype;
+  array.view.dtype = is_bool ? DType::kBool : *dtype;
   array.view.shape.assign(PyArray_DIMS(ndarray), PyArray_DIMS(ndarray) + rank);
   array.view.strides.assign(PyArray_STRIDES(ndarray), PyArray_STRIDES(ndarray) + rank);
   array.view.data = PyArray_BYTES(ndarray);

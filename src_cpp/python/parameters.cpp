@@ -69,6 +69,13 @@ double absent_bound(ParameterKind kind) {
 Value parse_value(py::handle value, const Parameter& parameter, uint64_t& seed) {
   const char* name = parameter.name;
   switch (parameter.kind) {
+    case ParameterKind::kFlag:
+      if (!PyBool_Check(value.ptr()) && !call(hook("is_bool"), value).cast<bool>())
+        refuse(Fault::kType, name, " must be True or False, got ", describe(value));
+      return {PyObject_IsTrue(value.ptr())};
+    case ParameterKind::kOptionalReal:
+      if (value.is_none()) return {};
+      [[fallthrough]];
     case ParameterKind::kReal:
       return {word_of(parse_real(value, name))};
     case ParameterKind::kLowerBound:
@@ -107,6 +114,7 @@ py::object as_python(const Value& value, const Parameter& parameter) {
   if (value.empty())
     return parameter.kind == ParameterKind::kPadding ? py::object(py::str("same")) : py::none();
   if (parameter.kind == ParameterKind::kChoice) return py::str(parameter.choices[value[0]]);
+  if (parameter.kind == ParameterKind::kFlag) return py::bool_(value[0] != 0);
   if (!parameter.is_real()) return py::int_(value[0]);
   if (real_of(value) == absent_bound(parameter.kind)) return py::none();
   return py::float_(real_of(value));
@@ -153,8 +161,9 @@ py::dict parameters_of(const Request& request) {
 }
 
 const char* name_of(ParameterKind kind) {
-  constexpr const char* kNames[] = {"real", "bound", "bound",   "choice", "seed",   "axis",
-                                    "axis", "shape", "integer", "sizes",  "padding"};
+  constexpr const char* kNames[] = {"real",    "bound", "bound",        "choice",  "seed",
+                                    "axis",    "axis",  "shape",        "integer", "sizes",
+                                    "padding", "flag",  "optional real"};
   return kNames[static_cast<int>(kind)];
 }
 

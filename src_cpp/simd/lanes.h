@@ -43,18 +43,45 @@ DNNACT_FN Reg sum_each(const Row& row, int64_t first) {
   }
 }
 
-template <int kGap = kLanes / 2>
-DNNACT_FN Real sum_of_lanes(Reg x) {
+// Combines all the lanes, into each of them.
+template <int kGap = kLanes / 2, class Register, class Combine>
+DNNACT_FN Register across_lanes(Register x, const Combine& combine) {
   if constexpr (kGap == 0) {
-    return x[0];
+    return x;
   } else {
-    return sum_of_lanes<kGap / 2>(x + swap_lanes<kGap>(x, EachLane{}));
+    return across_lanes<kGap / 2>(combine(x, (Register)swap_lanes<kGap>((Reg)x, EachLane{})),
+                                  combine);
   }
+}
+
+DNNACT_FN Real sum_of_lanes(Reg x) {
+  return across_lanes(x, [](Reg a, Reg b) DNNACT_INLINE { return a + b; })[0];
 }
 
 template <int... L>
 DNNACT_FN Flags lanes_below(Integer count, std::integer_sequence<int, L...> /*lanes*/) {
   return Flags{L...} < count;
+}
+
+// Swaps the two off-diagonal quarters of every square of 2 * kGap lanes and registers.
+template <int kGap, int... L>
+DNNACT_FN void swap_quarters(Reg (&square)[kLanes], std::integer_sequence<int, L...> /*lanes*/) {
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes; ++i) {
+    if ((i & kGap) != 0) continue;
+    const Reg upper = square[i];
+    const Reg lower = square[i + kGap];
+    square[i] = shuffle<((L & kGap) != 0 ? L - kGap + kLanes : L)...>(upper, lower);
+    square[i + kGap] = shuffle<((L & kGap) != 0 ? L + kLanes : L + kGap)...>(upper, lower);
+  }
+}
+
+// Any order of the gaps will do. The right one lets the compiler drop the most shuffles of
+// registers that are never stored, or never loaded.
+template <bool kWidestFirst, int kStep = 1>
+DNNACT_FN void transpose_square(Reg (&square)[kLanes]) {
+  swap_quarters<(kWidestFirst ? kLanes / 2 / kStep : kStep)>(square, EachLane{});
+  if constexpr (2 * kStep < kLanes) transpose_square<kWidestFirst, 2 * kStep>(square);
 }
 
 }  // namespace

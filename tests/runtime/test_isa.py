@@ -12,7 +12,7 @@ from dnnact import _core
 from tests.conftest import HAS_ONEDNN, ROOT, run_python
 
 pytestmark = pytest.mark.resources
-VALUES = [f"tests/{family}/test_values.py" for family in ("linear", "conv", "rowwise")]
+VALUES = [f"tests/{family}/test_values.py" for family in ("linear", "conv", "rowwise", "attention")]
 VALUES.append("tests/conv/test_edges.py")
 OTHER_ISAS = [name for name in _core.supported_isas() if name != _core.isa()]
 

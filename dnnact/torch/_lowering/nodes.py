@@ -27,7 +27,7 @@ _PURE = {
     *("addmm", "linear", "conv1d", "conv2d", "conv3d", "batch_norm", "layer_norm", "rms_norm"),
     *("softmax", "log_softmax", "max_pool2d", "dropout", "to", "float", "type_as", "view"),
     *("reshape", "transpose", "permute", "t", "size", "item", "getattr", "getitem"),
-    "scaled_dot_product_attention",
+    *("scaled_dot_product_attention", "expand", "unsqueeze", "repeat_interleave", "contiguous"),
 }
 _OPERATORS = {operator.truediv: "div", operator.iadd: "add_", getattr: "getattr"}
 

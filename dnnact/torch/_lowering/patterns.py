@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
+from dnnact.torch._lowering.attention import attention_step
 from dnnact.torch._lowering.formulas import formula_ending_at
 from dnnact.torch._lowering.frozen import freeze_of
 from dnnact.torch._lowering.images import Conv, ImageStep, MaxPool
@@ -36,6 +37,7 @@ def _install(step: Step) -> Node:
     with last.graph.inserting_after(last):
         node = last.graph.call_function(step.plain, step.operands)
     node.meta.update({key: step.nodes[0].meta.get(key) for key in ("owner", "in_container")})
+    node.meta["example_value"] = last.meta.get("example_value")
     node.meta["step"] = step
     last.replace_all_uses_with(node)
     for old in reversed(step.nodes):
@@ -197,6 +199,11 @@ def _replace_single(node: Node, fuses: bool) -> None:
         _install(step).meta["activation"] = own
 
 
+def _replace_attention(node: Node, fuses: bool) -> None:
+    if name_of(node) == "scaled_dot_product_attention" and (step := attention_step(node, fuses)):
+        _install(step)
+
+
 def _keep_channels_last(node: Node) -> None:
     def reads_images(user: Node) -> bool:
         step = user.meta.get("step")
@@ -263,6 +270,7 @@ def lower(graph: Graph, *, fuses: bool) -> list[Any]:
     _each(graph, _replace_single, fuses)
     if fuses:
         _share_inputs(graph)
+    _each(graph, _replace_attention, fuses)
     return _each(graph, _keep_channels_last if fuses else lambda _: None)
 
 

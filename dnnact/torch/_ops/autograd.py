@@ -42,10 +42,11 @@ def _placeholder(
 
 def _leaves(tensors: Sequence[Any]) -> list[Any]:
     """Fresh aliases make each derivative a partial one, even if one tensor depends on another."""
-    return [
-        None if x is None else x.view_as(x) if x.requires_grad else x.clone().requires_grad_()
-        for x in tensors
-    ]
+
+    def leaf(x: Tensor) -> Tensor:
+        return x.view_as(x) if x.requires_grad else x.clone().requires_grad_(x.is_floating_point())
+
+    return [None if x is None else leaf(x) for x in tensors]
 
 
 def gradients(
@@ -61,7 +62,7 @@ def gradients(
 ) -> list[Tensor | None]:
     needs = [needed and x is not None for needed, x in zip(needs, inputs, strict=True)]
     extra = [kept] if TRAITS[name]["kept"] else []
-    if is_transformed() or is_batched(incoming):
+    if is_transformed() or is_batched(incoming) or name not in BACKWARD:
         with torch.enable_grad():
             found = composite.backward(name, incoming, _leaves(inputs), params, from_output)
         return [g if needed else None for g, needed in zip(found, needs, strict=True)]
@@ -198,7 +199,8 @@ def record_forward(
         result = _record_packed(name, inputs, params, backend)
         return result
     tensors, prototype = _as_tensors(name, inputs)
-    if is_transformed():
+    needs_grad = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+    if is_transformed() or (needs_grad and name == "attention"):
         if not torch.compiler.is_compiling():
             layouts.layouts_of(name, tensors, params)
         result = composite.forward(name, tensors, for_schema(name, params))

@@ -89,11 +89,31 @@ def _rms_norm(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
     return y if weight is None else y * weight
 
 
+def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Any, causal: bool, scale: Any) -> Any:
+    if query.dim() == 2:
+        return _attention(query[None], key[None], value[None], mask, causal, scale)[0]
+    if mask is not None:
+        dtype = torch.promote_types(query.dtype, torch.float32)
+        mask = mask if mask.dtype is torch.bool else mask.to(dtype)
+        mask = mask[(None,) * (query.dim() - mask.dim())]
+    # Not all of PyTorch's kernels take both, or `causal` with a scale that is not positive.
+    if causal and (mask is not None or (scale is not None and scale <= 0)):
+        seen = query.new_ones(query.shape[-2], key.shape[-2], dtype=torch.bool).tril()
+        if mask is not None:
+            seen = mask & seen if mask.dtype is torch.bool else mask.where(seen, -math.inf)
+        mask, causal = seen, False
+    shares = bool(query.shape[-3] != key.shape[-3])
+    return functional.scaled_dot_product_attention(
+        query, key, value, mask, is_causal=causal, scale=scale, enable_gqa=shares
+    )
+
+
 _ROWS: dict[str, Callable[..., Tensor]] = {
     "softmax": torch.softmax,
     "log_softmax": torch.log_softmax,
     "layer_norm": _layer_norm,
     "rms_norm": _rms_norm,
+    "attention": _attention,
 }
 _ROWS_FROM_OUTPUT: dict[str, Callable[..., Tensor]] = {
     "softmax": lambda dy, y, axis: y * (dy - (y * dy).sum(axis, keepdim=True)),
@@ -138,7 +158,7 @@ def backward(
 def gradients_of(
     results: Sequence[Tensor], inputs: Sequence[Any], incoming: Sequence[Tensor], **options: Any
 ) -> list[Tensor | None]:
-    """torch.autograd.grad, where an input may be None."""
-    present = [x for x in inputs if x is not None]
+    """torch.autograd.grad, where an input may be None or a bool mask."""
+    present = [x for x in inputs if x is not None and x.requires_grad]
     found = iter(torch.autograd.grad(results, present, incoming, **options))
-    return [None if x is None else next(found) for x in inputs]
+    return [next(found) if x is not None and x.requires_grad else None for x in inputs]

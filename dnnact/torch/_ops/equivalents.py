@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from dnnact.torch._ops.fallback import STRIDED, UNFIT, Fallback, check, compute, require
+from dnnact.torch._ops.functions import call_core
 from dnnact.torch._ops.in_place import apply_in_place
 from dnnact.torch._ops.strides import dense, is_dense, restrided, result_strides
+from dnnact.torch._private import PLAIN_TYPES, has_fused_attention
 
 _HALVES = (torch.float16, torch.bfloat16)
 
@@ -42,6 +44,40 @@ def softmax(x: Tensor, name: str, dim: Any) -> Tensor:
     check(x)
     require(type(dim) is int and x.dim() > 0)
     return restrided(compute(name, (x.contiguous(),), (dim,)), dense(x.shape))
+
+
+def _for_autocast(x: Any) -> Any:
+    casts = type(x) in PLAIN_TYPES and x.is_floating_point() and x.dtype is not torch.float64
+    return x.to(torch.get_autocast_dtype("cpu")) if casts else x
+
+
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    inputs = query, key, value, attn_mask
+    require(dropout_p == 0, "attention has dropout")
+    if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs):
+        raise Fallback("attention needs grad")
+    if torch.is_autocast_enabled("cpu"):
+        query, key, value, attn_mask = inputs = tuple(map(_for_autocast, inputs))  # type: ignore[assignment]
+    check(query, key, value)
+    require(query.is_cpu, "it is not on the CPU")
+    require(key is not None and value is not None and type(is_causal) is bool)
+    if attn_mask is not None:
+        require(type(attn_mask) in PLAIN_TYPES and attn_mask.layout is torch.strided)
+        require(attn_mask.dtype in (torch.bool, torch.float32, query.dtype) and attn_mask.dim() > 1)
+        require(not is_causal)  # which only some of PyTorch's kernels allow
+    require(query.dim() > 2 if enable_gqa else key.shape[-3:-2] in ((1,), query.shape[-3:-2]))
+    y = compute("attention", inputs, (is_causal, scale), call_core)
+    is_fused = has_fused_attention(*inputs, 0.0, is_causal, enable_gqa=enable_gqa)
+    return restrided(y, torch.empty_like(query).stride() if is_fused else dense(y.shape))
 
 
 def _copies(tensors: Sequence[Any]) -> tuple[Any, ...]:

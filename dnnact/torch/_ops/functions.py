@@ -19,7 +19,7 @@ from dnnact.torch._private import is_observed, is_profiling
 
 # PyTorch's autocast runs these in the lower precision, and those in float32 on a GPU.
 _LOWER_PRECISION = {
-    name for name in TRAITS if name.partition(":")[0] in ("prelu", "linear", "conv")
+    name for name in TRAITS if name.partition(":")[0] in ("prelu", "linear", "conv", "attention")
 }
 # Under autocast, these give x's dtype beside a float32 weight.
 _KEEP_DTYPE = ("layer_norm", "rms_norm")
@@ -55,7 +55,7 @@ def apply(
     name: str, inputs: tuple[Any, ...], params: Sequence[Any], backend: str | None = None
 ) -> Tensor:
     if name in _LOWER_PRECISION or name in _FLOAT32_ON_GPU:
-        # A residual is an addition's input, which autocast leaves alone.
+        # A residual or a mask is an addition's input, which autocast leaves alone.
         inputs = (*[_autocast(name, x) for x in inputs[:3]], *inputs[3:])
     others = [x for x in inputs[1:] if x is not None and type(x) is not PackedWeight]
     if is_observed(inputs[0]) or any(is_observed(x) for x in others) or any_recorded(inputs):

@@ -27,6 +27,8 @@ LIBRARY = torch.library.Library("dnnact", "DEF")
 _SCHEMA_TYPES = {
     "real": "float",
     "bound": "float?",
+    "optional real": "float?",
+    "flag": "bool",
     "choice": "str",
     "seed": "SymInt?",
     "axis": "int?",
@@ -106,6 +108,10 @@ def _flops(name: str, backward: bool, *shapes: Any, out_shape: Any, **_: Any) ->
     return int(2 * passes * elements * math.prod(weight[1:]))
 
 
+def _attention_flops(query: Any, key: Any, value: Any, *_: Any, **__: Any) -> int:
+    return int(2 * math.prod(query[:-1]) * key[-2] * (key[-1] + value[-1]))
+
+
 def _define(name: str, backward: bool) -> Any:
     traits = TRAITS[name]
     inputs = zip(traits["inputs"], traits["optional"], strict=True)
@@ -133,6 +139,8 @@ def _define(name: str, backward: bool) -> Any:
     packet = getattr(torch.ops.dnnact, operator)
     if name.partition(":")[0] in ("linear", "conv"):
         register_flop_formula(packet)(partial(_flops, name, backward))
+    elif name == "attention":
+        register_flop_formula(packet)(_attention_flops)
     return packet.default
 
 

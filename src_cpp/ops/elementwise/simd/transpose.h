@@ -8,27 +8,6 @@ namespace {
 
 using namespace simd;
 
-// Swaps the two off-diagonal quarters of every square of 2 * kGap lanes and registers.
-template <int kGap, int... L>
-DNNACT_FN void swap_quarters(Reg (&square)[kLanes], std::integer_sequence<int, L...> /*lanes*/) {
-#pragma GCC unroll 16
-  for (int i = 0; i < kLanes; ++i) {
-    if ((i & kGap) != 0) continue;
-    const Reg upper = square[i];
-    const Reg lower = square[i + kGap];
-    square[i] = shuffle<((L & kGap) != 0 ? L - kGap + kLanes : L)...>(upper, lower);
-    square[i + kGap] = shuffle<((L & kGap) != 0 ? L + kLanes : L + kGap)...>(upper, lower);
-  }
-}
-
-// Any order of the gaps will do. The right one lets the compiler drop the most shuffles of
-// registers that are never stored, or never loaded.
-template <bool kWidestFirst, int kStep = 1>
-DNNACT_FN void transpose_square(Reg (&square)[kLanes]) {
-  swap_quarters<(kWidestFirst ? kLanes / 2 / kStep : kStep)>(square, EachLane{});
-  if constexpr (2 * kStep < kLanes) transpose_square<kWidestFirst, 2 * kStep>(square);
-}
-
 // In squares of which at most kRows rows and kColumns columns are there.
 template <int kRows, int kColumns>
 void transpose_up_to(const char* from, int64_t from_stride, char* to, int64_t to_stride,

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "ops/linear/simd/kernel_set.h"
-#include "simd/dot_sums.h"
-#include "simd/storage.h"
+#include "simd/outer_product.h"
 #include "simd/tiles.h"
 
 namespace dnnact::linear {
@@ -11,29 +10,6 @@ namespace {
 
 using namespace simd;
 
-#if DNNACT_REGISTER_BYTES == 64 || defined(__aarch64__)
-constexpr int kRegisterCount = 32;
-#else
-constexpr int kRegisterCount = 16;
-#endif
-
-template <class Stored, Reg (*kWiden)(Stored)>
-struct Widened {
-  using Raw = Stored;
-  // The elements along the depth that one lane multiplies at once.
-  static constexpr int64_t kPerLane = 1;
-  static constexpr int64_t kItemBytes = sizeof(Raw) / kLanes;
-
-  static DNNACT_FN Reg widen(Raw raw) { return kWiden(raw); }
-  // A register's worth of columns.
-  static DNNACT_FN Reg across(const char* from, int64_t /*stride*/) {
-    return kWiden(load<Raw>(from));
-  }
-  static DNNACT_FN Reg repeat(const char* from) { return broadcast(load<Real>(from)); }
-  static DNNACT_FN Reg accumulate(Reg a, Reg b, Reg sum) { return multiply_add(a, b, sum); }
-};
-
-using PlainFormat = Widened<Reg, unchanged>;
 #if DNNACT_LANE_BITS == 32
 using Float16Format = Widened<Halves, from_float16>;
 using BFloat16Format = Widened<Halves, from_bfloat16>;

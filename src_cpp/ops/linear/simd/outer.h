@@ -6,47 +6,22 @@
 namespace dnnact::linear {
 namespace {
 
-constexpr int kStripRegisters = kRegisterCount == 32 ? 4 : 2;
-constexpr int kOuterRows = kHasFma ? 6 : 4;
-constexpr int64_t kStrip = kStripRegisters * kLanes;
 using Columns = Reg[kStripRegisters];
 
 // Calls also(columns) in each step.
 template <class F, int kRows, class Also>
 void outer_tile(const Block& block, const char* a, const char* b, int64_t b_stride, int64_t steps,
                 char* c, Also also) {
-  const int64_t a_stride = block.a_row_stride;
-  const int64_t a_step = block.a_depth_stride;
   const int64_t c_stride = block.c_stride;
-  const auto each = [](const auto& use) DNNACT_INLINE {
-#pragma GCC unroll 8
-    for (int row = 0; row < kRows; ++row) {
-#pragma GCC unroll 4
-      for (int j = 0; j < kStripRegisters; ++j) use(row, j);
-    }
-  };
   const auto in_c = [&](int row, int j)
                         DNNACT_INLINE { return c + row * c_stride + j * kRegisterBytes; };
-  Reg sums[kRows][kStripRegisters] = {};
+  OuterProduct<kRows, kStripRegisters> tile;
   if (block.start == Start::kResume)
-    each([&](int row, int j) DNNACT_INLINE { sums[row][j] = load(in_c(row, j)); });
-  for (; steps > 0; --steps, a += a_step, b += F::kPerLane * b_stride) {
-    Columns columns;
-#pragma GCC unroll 4
-    for (int j = 0; j < kStripRegisters; ++j)
-      columns[j] = in_register(F::across(b + j * kLanes * F::kItemBytes, b_stride));
-    also(columns);
-#pragma GCC unroll 8
-    for (int row = 0; row < kRows; ++row) {
-      const Reg repeated = in_register(F::repeat(a + row * a_stride));
-#pragma GCC unroll 4
-      for (int j = 0; j < kStripRegisters; ++j)
-        sums[row][j] = F::accumulate(repeated, columns[j], sums[row][j]);
-    }
-  }
+    tile.each([&](Reg& sum, int row, int j) DNNACT_INLINE { sum = load(in_c(row, j)); });
+  tile.template add<F>(a, block.a_row_stride, block.a_depth_stride, b, b_stride, steps, also);
   if (block.start == Start::kAdd)
-    each([&](int row, int j) DNNACT_INLINE { sums[row][j] = load(in_c(row, j)) + sums[row][j]; });
-  each([&](int row, int j) DNNACT_INLINE { store(in_c(row, j), sums[row][j]); });
+    tile.each([&](Reg& sum, int row, int j) DNNACT_INLINE { sum = load(in_c(row, j)) + sum; });
+  tile.each([&](Reg& sum, int row, int j) DNNACT_INLINE { store(in_c(row, j), sum); });
 }
 
 // One row of A is bound by reading B. Its elements stay in registers, and B's rows are read a cache

@@ -50,15 +50,6 @@ DNNACT_FN void rotate(Reg (&x)[kRegistersRotated]) {
 
 DNNACT_FN Flags higher(Flags a, Flags b) { return a > b ? a : b; }
 
-template <int kGap = kLanes / 2, class Combine>
-DNNACT_FN Integer fold_lanes(Flags x, const Combine& combine) {
-  if constexpr (kGap == 0) {
-    return x[0];
-  } else {
-    return fold_lanes<kGap / 2>(combine(x, (Flags)swap_lanes<kGap>((Reg)x, EachLane{})), combine);
-  }
-}
-
 // Returns the largest size. Compared as integers, a NaN is the largest of all.
 template <class Stored, Reg (*kWiden)(Stored)>
 float rotate_row(const char* row, int64_t depth, float* to) {
@@ -83,7 +74,7 @@ float rotate_row(const char* row, int64_t depth, float* to) {
       largest = higher(largest, (Flags)x[i] & 0x7fffffff);
     }
   }
-  const Integer bits = fold_lanes(largest, higher);
+  const Integer bits = across_lanes(largest, higher)[0];
   return load<float>(&bits);
 }
 
@@ -109,7 +100,7 @@ RowFacts quantize(const char* row, DType dtype, int64_t depth, float* room, int8
     }
     store(values + k, to_bytes(integers));
   }
-  return {scale, fold_lanes(sum, [](Flags a, Flags b) DNNACT_INLINE { return a + b; })};
+  return {scale, across_lanes(sum, [](Flags a, Flags b) DNNACT_INLINE { return a + b; })[0]};
 }
 
 }  // namespace

@@ -47,13 +47,10 @@ DNNACT_FN Pair<V> nothing() {
   return {V(Fold::kNothing), V(Fold::kNothing)};
 }
 
-template <class Fold, int kGap = kLanes / 2>
+template <class Fold>
 DNNACT_FN Single fold_lanes(Single x) {
-  if constexpr (kGap == 0) {
-    return x;
-  } else {
-    return fold_lanes<Fold, kGap / 2>(Fold::of(x, Single(swap_lanes<kGap>(x.r[0], EachLane{}))));
-  }
+  return Single(across_lanes(
+      x.r[0], [](Reg a, Reg b) DNNACT_INLINE { return Fold::of(Single(a), Single(b)).r[0]; }));
 }
 
 template <class Fold>
