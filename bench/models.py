@@ -8,12 +8,10 @@ import multiprocessing
 import re
 import shlex
 import sys
-import time
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from unittest import mock
 
 import torch
 import transformers
@@ -25,7 +23,7 @@ from bench.__main__ import machine
 from bench.model_timing import FirstOutput, exported, seconds_of, take_turns
 from dnnact import _core
 from tests.support.memory import resident
-from tests.support.pretrained import BERT, SMOL, load, minilm, resnet, tokens
+from tests.support.pretrained import BERT, SMOL, WHISPER, load, minilm, resnet, tokens
 
 _MODELS = {
     "MiniLM": minilm,
@@ -57,24 +55,14 @@ def _engines(model, x) -> dict:
 
 def _shares(call) -> dict[str, float]:
     """From dnnact's own timing, since PyTorch's profiler would double a short row's time."""
-    attend, attention = torch.nn.functional.scaled_dot_product_attention, []
-
-    def timed(*args, **kwargs):
-        start = time.perf_counter()
-        result = attend(*args, **kwargs)
-        attention.append(time.perf_counter() - start)
-        return result
-
-    timing = mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", timed)
-    with timing, dnnact.Cache() as cache:
+    with dnnact.Cache() as cache:
         total = seconds_of(call)
         while total < 1.5:
             total += seconds_of(call)
-    found = Counter({"products": 0, "rest of dnnact": 0, "attention": sum(attention)})
+    found = Counter({"products": 0, "attention": 0, "rest of dnnact": 0})
+    parts = {"linear": "products", "conv": "products", "attention": "attention"}
     for entry in cache.snapshot()["entries"]:
-        found["products" if entry["op"] in ("linear", "conv") else "rest of dnnact"] += entry[
-            "run_seconds"
-        ]
+        found[parts.get(entry["op"], "rest of dnnact")] += entry["run_seconds"]
     found["rest of PyTorch, and Python"] = max(total - found.total(), 0)
     return {part: round(seconds / found.total(), 3) for part, seconds in found.items()}
 
@@ -116,6 +104,22 @@ def _generation(name: str, batch: int, options) -> dict:
             "seconds": take_turns(calls, options.rounds),
             "shares": _shares(calls["not frozen"]),
         }
+
+
+def _long_input(name: str, options) -> dict:
+    """Attention's share is largest in these."""
+    if name == "Whisper":
+        plain, x = load(WHISPER, transformers.AutoModelForSpeechSeq2Seq), torch.randn(1, 80, 3000)
+        settings = {"min_new_tokens": _NEW_TOKENS, "max_new_tokens": _NEW_TOKENS, "language": "en"}
+    else:
+        plain, x = load(SMOL, transformers.AutoModelForCausalLM), tokens(1, 512)
+        settings = {"max_new_tokens": 1}
+    ways = {"eager": plain, "not frozen": dnnact.torch.optimize(copy.deepcopy(plain))}
+    calls = {name: lambda m=m: m.generate(x, **settings) for name, m in ways.items()}
+    with torch.inference_mode():
+        torch.testing.assert_close(*(call() for call in calls.values()))
+        shares = _shares(calls["not frozen"])
+        return {"seconds": take_turns(calls, options.rounds), "shares": shares}
 
 
 def _training(options) -> dict:
@@ -183,6 +187,8 @@ def _rows(options):
                 f"{name}, batch {batch}",
                 lambda n=name, b=batch: _generation(n, b, options),
             )
+    yield "generate", "SmolLM2, a prompt of 512", lambda: _long_input("SmolLM2", options)
+    yield "generate", "Whisper-tiny, 30 s", lambda: _long_input("Whisper", options)
     yield "training", "MiniLM, 8x64 tokens", lambda: _training(options)
     for name in _INFERENCE:
         yield "start-up", name, lambda n=name: _start_up(n)

@@ -25,7 +25,9 @@ def attention(
         array([[2.],
                [3.]])
     """
-    if isinstance(mask, list | tuple | int):  # as floats, a tokenizer's ones and zeros would be added
+    if isinstance(
+        mask, list | tuple | int
+    ):  # as floats, a tokenizer's ones and zeros would be added
         mask = _np.asarray(mask)
     return _forward("attention", (query, key, value, mask), (causal, scale), out, backend)
 

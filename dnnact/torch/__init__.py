@@ -33,7 +33,9 @@ globals().update(_FUNCTIONS)
 # Pickles name these.
 _Forward, _revive, _compile_graph = _method.Forward, _method.revive, _backend.compile_graph
 _AttentionMark = _attention.Mark
-_aliases.publish(globals(), "_AttentionMark", "_Forward", "_QuickGelu", "_compile_graph", "_rebuild", "_revive")
+_aliases.publish(
+    globals(), "_AttentionMark", "_Forward", "_QuickGelu", "_compile_graph", "_rebuild", "_revive"
+)
 _aliases.keep_retired_modules(
     _sys.modules[__name__],
     "_modules _gated_mlp _patch _graph _graph.rewrite",

@@ -115,7 +115,9 @@ def is_same_shape(a: Sequence[Any], b: Sequence[Any]) -> bool:
     """For every value of their symbols. It adds no guard."""
     from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-    return len(a) == len(b) and all(statically_known_true(x == y) for x, y in zip(a, b, strict=True))
+    return len(a) == len(b) and all(
+        statically_known_true(x == y) for x, y in zip(a, b, strict=True)
+    )
 
 
 def has_fused_attention(*args: Any, **kwargs: Any) -> bool:

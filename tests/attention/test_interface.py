@@ -25,7 +25,7 @@ from tests.support.rules import normal
     ],
 )
 def test_shapes_that_do_not_fit_are_named(shapes):
-    with pytest.raises(ValueError, match="^attention: ") as refusal:
+    with pytest.raises(ValueError, match=r"^attention: ") as refusal:
         dnnact.attention(*map(np.ones, shapes))
     assert all(str(shape) in str(refusal.value) for shape in shapes)
     assert dnnact.cache_info().misses == 0

@@ -22,7 +22,9 @@ def masks(draw, scores):
     kind = draw(st.sampled_from(["sparse", "dense", "window"]))
     seen = random.random(shape) < (0.03 if kind == "sparse" else 0.8)
     if kind == "window" and shape:
-        ends = np.sort(random.integers(0, shape[-1] + 1, (2, *shape[:-2], *[1] * len(shape[-2:]))), 0)
+        ends = np.sort(
+            random.integers(0, shape[-1] + 1, (2, *shape[:-2], *[1] * len(shape[-2:]))), 0
+        )
         seen = np.broadcast_to((ends[0] <= (at := np.arange(shape[-1]))) & (at < ends[1]), shape)
     dtype = draw(st.sampled_from([np.dtype(bool)] * 2 + DTYPES))
     terms = normal(shape, seed=7) * draw(st.sampled_from([0, 3]))

@@ -14,7 +14,7 @@ from tests.conftest import run_python
 
 DTYPES = ["float32", "float16", "bfloat16", "float64"]
 ARCHS = ["sm_80", "sm_90"]
-ON_THE_CPU = ("softmax", "log_softmax", "layer_norm", "rms_norm")
+ON_THE_CPU = ("softmax", "log_softmax", "layer_norm", "rms_norm", "attention")
 FUSED = ["bias_activation:gelu", "gated_activation:silu", "gated_activation:mish"]
 # mul has every form, so it takes every combination; the other operations take turns.
 CASES = [

@@ -24,6 +24,7 @@ def test_every_operation_has_a_reference():
         "sum_to_shape",
         "linear",
         "conv",
+        "attention",
         *rows.PARAMETERS,
     }
     assert set(PUBLIC_NAMES) == {*reference.ACTIVATIONS, *reference.TWO_INPUT, *special}

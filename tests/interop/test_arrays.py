@@ -186,7 +186,7 @@ def test_a_broadcast_input_inside_out(complete_backend):
 
 @pytest.mark.parametrize("name", PUBLIC_NAMES)
 def test_functions_are_plain_typed_documented_and_picklable(name):
-    for full in [name] if name == "sum_to_shape" else [name, name + "_backward"]:
+    for full in [name] if name in ("sum_to_shape", "attention") else [name, name + "_backward"]:
         function = getattr(dnnact, full)
         parameters = inspect.signature(function).parameters
         assert inspect.isfunction(function) and function.__doc__

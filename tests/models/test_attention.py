@@ -18,7 +18,9 @@ WAYS = {"optimize": dt.optimize, "backend": compiled}
 
 
 def attention_row(model):
-    (row,) = (k for k in dt.summary(model).kinds if k.name.endswith(("SelfAttention", "aAttention")))
+    (row,) = (
+        k for k in dt.summary(model).kinds if k.name.endswith(("SelfAttention", "aAttention"))
+    )
     return row
 
 
@@ -55,7 +57,10 @@ def test_generate(kind, beams):
 @pytest.mark.parametrize("implementation", ["sdpa", "eager"])
 @torch.no_grad()
 def test_output_attentions(way, implementation):
-    plain, given = small("bert", attn_implementation=implementation), request("bert", padding="right")
+    plain, given = (
+        small("bert", attn_implementation=implementation),
+        request("bert", padding="right"),
+    )
     got = WAYS[way](model := copy.deepcopy(plain))(**given, output_attentions=True)
     torch.testing.assert_close(dict(got), dict(plain(**given, output_attentions=True)))
     assert "linear" in operations() and ("attention" in operations()) == (implementation == "sdpa")
@@ -72,7 +77,10 @@ def test_summary_counts_calls_and_reasons():
         model.train()(**given)
     model.eval()(**given)[0].sum().backward()
     row = attention_row(model)
-    assert row.calls == 2 and row.fallbacks == {"attention has dropout": 2, "attention needs grad": 2}
+    assert row.calls == 2 and row.fallbacks == {
+        "attention has dropout": 2,
+        "attention needs grad": 2,
+    }
 
 
 @torch.no_grad()

@@ -16,7 +16,9 @@ def reference(query, key, value, mask=None, causal=False, scale=None):
     scores = query @ key.swapaxes(-1, -2) * scale
     if mask is not None:
         mask = np.asarray(mask)
-        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask.astype(float)
+        scores = (
+            np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask.astype(float)
+        )
     if causal:
         scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
     peak = scores.max(-1, keepdims=True, initial=-np.inf)

@@ -8,6 +8,7 @@ import transformers
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 BERT = "google-bert/bert-base-uncased"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+WHISPER = "openai/whisper-tiny"
 
 
 def load(name, kind=transformers.AutoModel, dtype=torch.float32):

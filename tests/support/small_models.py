@@ -26,11 +26,27 @@ _KINDS = {
     "vit": ("ViTModel", lambda n: _SIZES | {"num_hidden_layers": n, "image_size": 48}),
     "llama": ("LlamaForCausalLM", lambda n: _DECODER | {"num_hidden_layers": n}),
     "qwen": ("Qwen3ForCausalLM", lambda n: _DECODER | {"num_hidden_layers": n, "head_dim": 16}),
-    "mistral": ("MistralForCausalLM", lambda n: _DECODER | {"num_hidden_layers": n, "sliding_window": 4}),
-    "gpt2": ("GPT2LMHeadModel", lambda n: {"vocab_size": 100, "n_embd": 64, "n_head": 4, "n_layer": n} | _IDS),
+    "mistral": (
+        "MistralForCausalLM",
+        lambda n: _DECODER | {"num_hidden_layers": n, "sliding_window": 4},
+    ),
+    "gpt2": (
+        "GPT2LMHeadModel",
+        lambda n: {"vocab_size": 100, "n_embd": 64, "n_head": 4, "n_layer": n} | _IDS,
+    ),
     "t5": (
         "T5ForConditionalGeneration",
-        lambda n: {"vocab_size": 100, "d_model": 64, "d_kv": 16, "d_ff": 96, "num_layers": n, "num_heads": 4} | _IDS,
+        lambda n: (
+            {
+                "vocab_size": 100,
+                "d_model": 64,
+                "d_kv": 16,
+                "d_ff": 96,
+                "num_layers": n,
+                "num_heads": 4,
+            }
+            | _IDS
+        ),
     ),
     "whisper": ("WhisperForConditionalGeneration", _whisper),
 }

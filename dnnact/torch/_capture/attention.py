@@ -1,7 +1,7 @@
 """Attention in transformers' models, whose `forward` is too rich to be captured.
 
 They look their attention function up by the name "sdpa". That name also chooses their masks, so it
-stays. Its function is wrapped, and the wrapper acts only for the modules that `optimize` has marked.
+stays. Its function is wrapped, and the wrapper acts only for modules that `optimize` has marked.
 """
 
 import functools
@@ -21,7 +21,11 @@ from dnnact.torch._ops.fallback import attempt, fall_back, record_of
 from dnnact.torch._ops.originals import find_replaced, package_of
 from dnnact.torch._private import in_compiled_call
 
-_MARK, _TABLE, _SDPA = "_dnnact_attention", "ALL_ATTENTION_FUNCTIONS", "scaled_dot_product_attention"
+_MARK, _TABLE, _SDPA = (
+    "_dnnact_attention",
+    "ALL_ATTENTION_FUNCTIONS",
+    "scaled_dot_product_attention",
+)
 _module: ContextVar[nn.Module] = ContextVar("dnnact.attention")
 
 

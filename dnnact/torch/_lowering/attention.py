@@ -27,8 +27,9 @@ def _adds_third_axis(node: Node) -> bool:
     if name_of(node) == "unsqueeze":
         return node.args[1:] == (2,)
     index, every = node.args[-1], slice(None)
-    is_index = name_of(node) == "getitem" and isinstance(index, tuple)
-    return is_index and index == (every, every, None, every, every)[: max(len(index), 3)]
+    if name_of(node) != "getitem" or not isinstance(index, tuple):
+        return False
+    return index == (every, every, None, every, every)[: max(len(index), 3)]
 
 
 def _repetition(node: Any) -> list[Node]:
@@ -54,7 +55,9 @@ def _read_shared_heads(node: Node, found: list[Any]) -> None:
     if not (key and value and is_undisturbed(sorted({*key, *value, node}))):
         return
     query, *others = map(shape_of, (found[0], *found[1:3], key[0].args[0], value[0].args[0]))
-    if not all(is_same_shape(a[:2], b[:2]) for a, b in [(query, others[0]), others[:2], others[2:]]):
+    if not all(
+        is_same_shape(a[:2], b[:2]) for a, b in [(query, others[0]), others[:2], others[2:]]
+    ):
         return
     node.args = found[0], key[0].args[0], value[0].args[0]
     node.kwargs = dict(zip(_OPTIONS, found[3:], strict=False), enable_gqa=True)

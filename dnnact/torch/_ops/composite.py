@@ -89,7 +89,9 @@ def _rms_norm(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
     return y if weight is None else y * weight
 
 
-def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Any, causal: bool, scale: Any) -> Any:
+def _attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Any, causal: bool, scale: Any
+) -> Any:
     if query.dim() == 2:
         return _attention(query[None], key[None], value[None], mask, causal, scale)[0]
     if mask is not None:

@@ -66,7 +66,7 @@ def attention(
     if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs):
         raise Fallback("attention needs grad")
     if torch.is_autocast_enabled("cpu"):
-        query, key, value, attn_mask = inputs = tuple(map(_for_autocast, inputs))  # type: ignore[assignment]
+        query, key, value, attn_mask = inputs = tuple(map(_for_autocast, inputs))
     check(query, key, value)
     require(query.is_cpu, "it is not on the CPU")
     require(key is not None and value is not None and type(is_causal) is bool)
