@@ -14,7 +14,7 @@ from dnnact._cache.snapshots import for_json
 from dnnact._errors import UnsupportedError, describe
 from dnnact._files import write_atomically
 from dnnact._interop.packed import EXACT, PRECISIONS
-from dnnact._ops.traits import TRAITS
+from dnnact._ops.traits import OPERATIONS
 
 if TYPE_CHECKING:
     from dnnact._core import Description
@@ -118,9 +118,9 @@ def _input(item: object) -> tuple[str, list[object], object] | None:
 
 def _checked(entry: object) -> _Key:
     name, given = _field(entry, "op", str), _field(entry, "params", dict)
-    if name not in TRAITS:
+    if name not in OPERATIONS:
         raise UnsupportedError(f"this release has no operation {describe(name)}")
-    expected = TRAITS[name]["parameters"]
+    expected = OPERATIONS[name]["parameters"]
     if given.keys() != expected.keys():
         raise ValueError(f"{name} has the params {list(expected)}, got {describe(list(given))}")
     params = tuple(

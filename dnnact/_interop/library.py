@@ -32,6 +32,8 @@ class Library:
     """Any DLPack producer. Subclasses say what a known library does differently."""
 
     adopts_versioned = False
+    # The core does `lend`'s usual work itself for these types of PyTorch's.
+    exchanged_types: tuple[type, ...] = ()
     # Whether the library orders its own work after kernels launched on `stream`.
     follows_stream = True
     # Whether its allocator keeps for a CUDA graph what is freed while that is being captured.

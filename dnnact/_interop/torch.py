@@ -16,7 +16,8 @@ class Torch(Library):
         super().__init__(name)
         self._torch = sys.modules["torch"]
         self._forward_ad = self._torch.autograd.forward_ad
-        self._exchanges = hasattr(self._torch.Tensor, "__dlpack_c_exchange_api__")
+        if hasattr(self._torch.Tensor, "__dlpack_c_exchange_api__"):
+            self.exchanged_types = self._torch.Tensor, self._torch.nn.Parameter
 
     def is_recorded(self, array: Array) -> bool:
         if array.requires_grad and self._torch.is_grad_enabled():
@@ -29,7 +30,7 @@ class Torch(Library):
             raise ValueError("the tensor's storage has been freed")  # as sharded training does
         if array.is_neg():
             array = array.resolve_neg()
-        if self._exchanges:
+        if self.exchanged_types:
             return array
         # Some versions export only from the current GPU.
         with self._torch.cuda.device(array.device) if array.is_cuda else nullcontext():

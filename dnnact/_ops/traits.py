@@ -5,7 +5,9 @@ from dnnact._errors import describe, suggestion
 from dnnact._types import Op
 
 # By the core's name, such as "gelu" or "bias_activation:gelu".
-TRAITS = _core.operations()
+OPERATIONS = _core.operations()
+# Only programs pool, and no function stands for that.
+TRAITS = {name: traits for name, traits in OPERATIONS.items() if not name.endswith("_pool")}
 PUBLIC_NAMES = tuple(dict.fromkeys(name.partition(":")[0] for name in TRAITS))
 # The functions that take an activation, which is part of the core's name.
 FUSIONS = tuple(dict.fromkeys(name.partition(":")[0] for name in TRAITS if ":" in name))

@@ -7,7 +7,8 @@ from torch import nn
 from dnnact._errors import describe
 from dnnact._interop.packed import check_precision
 from dnnact._types import Precision
-from dnnact.torch._capture import attention
+from dnnact.torch._capture import attention, backend
+from dnnact.torch._capture.compiled import Compiled, modules_to_compile
 from dnnact.torch._capture.method import is_listed
 from dnnact.torch._lowering import frozen
 from dnnact.torch._nn.patch import check_model, new_forward, swap_activations, take_forward, unswap
@@ -22,9 +23,17 @@ def _reset(model: nn.Module) -> None:
         attention.unmark(module)
         record_of(module).clear()
     frozen.forget(model.parameters())
+    for parameter in model.parameters():
+        vars(parameter).pop(backend.RECORDS, None)
 
 
-def optimize(model: _Model, *, freeze: bool = False, precision: Precision | None = None) -> _Model:
+def optimize(
+    model: _Model,
+    *,
+    freeze: bool = False,
+    precision: Precision | None = None,
+    compile: bool = False,
+) -> _Model:
     """Make the model's products, convolutions, attention, norms and activations run on dnnact.
 
     Args:
@@ -33,22 +42,27 @@ def optimize(model: _Model, *, freeze: bool = False, precision: Precision | None
             folded in. They follow every change but an uncounted write to a small part of a weight.
         precision: Freeze, and pack the weights of matrix products as "bfloat16" or "int8". The
             parameters keep their values. To keep a layer exact, optimize it afterwards without.
+        compile: Also compile the model, so that no Python runs between its layers. The first call
+            without grad takes seconds, and so does the first of each new kind.
 
     Example:
         >>> model = optimize(nn.Sequential(nn.Linear(8, 32), nn.GELU()).eval(), freeze=True)
     """
     check_model("optimize", model)
-    if not isinstance(freeze, bool):
-        raise TypeError(f"optimize: freeze must be True or False, got {describe(freeze)}")
+    for name, flag in (("freeze", freeze), ("compile", compile)):
+        if not isinstance(flag, bool):
+            raise TypeError(f"optimize: {name} must be True or False, got {describe(flag)}")
     check_precision("optimize", precision)
     _reset(model)
     swap_activations(model)
+    compiled = modules_to_compile(model) if compile else []
     for module in model.modules():
         attention.mark(module)
         # What a container can fuse is found out in its first call.
-        new = new_forward(module, precision or freeze)
-        if new and (not is_listed(module) or new.lowered(1)[1]):
+        new = new_forward(module, precision or freeze, compiles=module in compiled)
+        if new and (new.compiles or not is_listed(module) or new.lowered(1)[1]):
             new.install()
+    Compiled.era = object()
     return model
 
 
@@ -58,4 +72,5 @@ def restore(model: _Model) -> _Model:
     _reset(model)
     for module in model.modules():
         unswap(module)
+    Compiled.era = object()
     return model

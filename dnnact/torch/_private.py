@@ -2,7 +2,7 @@
 
 import contextlib
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,10 +19,10 @@ HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_p
 COMPILED_CALL = "_compiled_call_impl"
 REPLICATING, LOADING = "_replicate_for_data_parallel", "_load_from_state_dict"
 CHILDREN, TENSORS = "_modules", ("_parameters", "_buffers")
-version_of: Callable[[Tensor], int] = operator.attrgetter("_version")
 without_function_modes: Any = _C.DisableTorchFunction
 without_dispatch_modes: Any = _python_dispatch._disable_current_modes
 is_autocasting = _C._is_any_autocast_enabled
+is_fused_attention_on = _C._get_flash_sdp_enabled
 # It is truthy within a call of a compiled function, even in frames that Dynamo skips.
 in_compiled_call = _C._dynamo.eval_frame.get_eval_frame_callback
 # Every step asks these.
@@ -68,10 +68,14 @@ def active_modes() -> list[Any]:
     return [mode for mode in stack if type(mode) is not _device.DeviceContext]
 
 
+def is_seen_by_a_mode() -> Any:
+    """Or by a tracer or a transform."""
+    return is_traced() or active_modes()
+
+
 def is_watched() -> Any:
     """Whether anything would notice that calls are fused, or that a child is not called."""
-    is_seen = is_intercepted() and (is_traced() or active_modes())
-    return is_seen or is_autocasting() or any(global_hooks())
+    return (is_intercepted() and is_seen_by_a_mode()) or any(global_hooks())
 
 
 def is_batched(incoming: Tensor) -> bool:
@@ -130,6 +134,32 @@ def example_of(number: Any) -> Any:
     if not isinstance(number, torch.SymInt):
         return number
     return 2 if number.node.hint is None else number.node.hint
+
+
+def compile_error() -> type[Exception]:
+    return torch._dynamo.exc.TorchDynamoException
+
+
+def compile_settings() -> Callable[[], Any]:
+    """Makes the context in which a whole model is compiled, and called."""
+    from torch._dynamo import config
+    from torch.fx.experimental import _config as shapes
+
+    wanted = {
+        "specialize_float": True,  # or each eps becomes an input
+        "skip_nnmodule_hook_guards": False,  # or a new hook would be ignored
+        "use_recursive_dict_tags_for_guards": True,
+        "recompile_limit": 16,
+    }
+    known = {name: value for name, value in wanted.items() if hasattr(config, name)}
+
+    @contextlib.contextmanager
+    def settings() -> Iterator[None]:
+        # Sizes that are equal by chance must not be taken for one.
+        with config.patch(known), shapes.patch(use_duck_shape=False):
+            yield
+
+    return settings
 
 
 def guard_forward(kind: Any) -> None:

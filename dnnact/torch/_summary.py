@@ -12,6 +12,7 @@ from dnnact import _core
 from dnnact._settings import configure
 from dnnact.torch._capture import attention, backend
 from dnnact.torch._capture.method import MOST_LEVELS, forward_of, is_listed
+from dnnact.torch._lowering.programs import PROGRAMS
 from dnnact.torch._nn.activations import Activation, DropIn
 from dnnact.torch._nn.patch import bypassed_modules, check_model, find_swap, new_forward
 from dnnact.torch._ops.fallback import Record, record_of
@@ -42,6 +43,14 @@ class Summary:
     """What `summary` found. Print it."""
 
     kinds: tuple[Kind, ...]
+    # Of compiled graphs: how often their programs ran, why any were cut, and how often each other
+    # operation ran on PyTorch.
+    programs: int = 0
+    program_fallbacks: dict[str, int] = field(default_factory=dict)
+    left_to_pytorch: dict[str, int] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"program_fallbacks": {}, "left_to_pytorch": {}} | state)
 
     def __str__(self) -> str:
         width = max([len("Module"), *(len(kind.name) for kind in self.kinds)])
@@ -51,6 +60,14 @@ class Summary:
             counts += f"  {sum(kind.fallbacks.values()):>9}"
             reasons = "; ".join({**kind.reasons, **kind.fallbacks})
             lines.append(f"{kind.name:<{width}}  {counts}  {reasons}".rstrip())
+        if self.programs or self.program_fallbacks or self.left_to_pytorch:
+            lines += ["", f"Calls of compiled programs: {self.programs}"]
+        for title, counted in [
+            ("Programs were cut because", self.program_fallbacks),
+            ("Left to PyTorch", self.left_to_pytorch),
+        ]:
+            if counted:
+                lines.append(f"{title}: " + ", ".join(f"{n} ({c})" for n, c in counted.items()))
         return "\n".join(lines)
 
     __repr__ = __str__
@@ -73,7 +90,7 @@ def _why_not_parameters(module: nn.Module) -> str | None:
 
 def _why_not(module: nn.Module, folded: set[Any]) -> str | None:
     """Of a module that has not run, or not come to dnnact."""
-    if isinstance(module, DropIn | Activation) or module in folded:
+    if isinstance(module, DropIn | Activation) or (module in folded and not forward_of(module)):
         return None
     if parametrize.is_parametrized(module):
         return "it is parametrized"
@@ -90,18 +107,22 @@ def _why_not(module: nn.Module, folded: set[Any]) -> str | None:
 
 def _covered(model: nn.Module) -> set[Any]:
     """The modules that a fused call would cover."""
-    forwards = [forward for module in model.modules() if (forward := forward_of(module))]
+    forwards = [own for module in model.modules() if (own := forward_of(module)) and own.count]
     steps = [step for forward in forwards for step in forward.lowered(MOST_LEVELS)[1]]
-    return {owner for step in steps for owner in step.owners if forward_of(owner) is None}
+    return {owner for step in steps for owner in step.owners}
 
 
-def _compiled_records(model: nn.Module) -> dict[str, list[Record]]:
-    """By the name of their modules' class."""
+def _compiled_records(model: nn.Module) -> dict[Any, list[Record]]:
+    """By the name of their modules' class, or in a tuple by the name of what else they count."""
     root, found = type(getattr(model, "_orig_mod", model)).__name__, defaultdict(list)
     for parameter in model.parameters():
         for owner, record in [*vars(parameter).get(backend.RECORDS, {}).items()]:
-            found[owner[1] if owner else root].append(record)
+            found[(owner,) if type(owner) is str else owner[1] if owner else root].append(record)
     return found
+
+
+def _fallbacks(records: list[Record]) -> dict[str, int]:
+    return dict(sum((Counter(r.fallbacks) for r in records), Counter[str]()).most_common())
 
 
 def summary(model: nn.Module) -> Summary:
@@ -135,7 +156,9 @@ def summary(model: nn.Module) -> Summary:
     kinds = []
     for name, counts in sorted(found.items(), key=lambda item: (-item[1][None], item[0])):
         calls = sum(record.calls for record in records[name])
-        fallbacks = sum((Counter(record.fallbacks) for record in records[name]), Counter[str]())
         reasons = {reason: count for reason, count in counts.items() if reason}
-        kinds.append(Kind(name, counts.total(), counts[None], reasons, calls, dict(fallbacks)))
-    return Summary(tuple(kinds))
+        kinds.append(
+            Kind(name, counts.total(), counts[None], reasons, calls, _fallbacks(records[name]))
+        )
+    programs, left = records[(PROGRAMS,)], _fallbacks(records[(backend.LEFT,)])
+    return Summary(tuple(kinds), sum(r.calls for r in programs), _fallbacks(programs), left)

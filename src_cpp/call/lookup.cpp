@@ -23,6 +23,17 @@ Lookup::Lookup(const Host& host, Cache& cache, const Key& key, const Cache::Plan
   if (built_) plan_ = build(host, key);
 }
 
+Lookup::Lookup(const Host& host, Cache& cache, const Key& key, Unstored& unstored)
+    : host_(host), cache_(cache), hash_(key.hash()) {
+  plan_ = cache.peek(key, hash_, sighting_);
+  built_ = plan_ == nullptr;
+  if (!built_) return;
+  const auto [first, last] = unstored.equal_range(hash_);
+  const auto found =
+      std::find_if(first, last, [&key](const auto& own) { return own.second->key == key; });
+  plan_ = found != last ? found->second : unstored.emplace(hash_, build(host, key))->second;
+}
+
 void Lookup::compile(Pass pass) const {
   if (plan_->is_compiled(pass)) return;
   const auto start = meter::Clock::now();

@@ -12,11 +12,16 @@ struct PlanHandle {
   Cache::PlanPtr plan;
 };
 
+// Plans that were built for calls yet to be made, by their keys' hashes.
+using Unstored = std::unordered_multimap<uint64_t, Cache::PlanPtr>;
+
 // A plan looked up or built, but not yet counted. The cache and the host must outlive it.
 class Lookup {
  public:
   // `saved` is forward's plan, or null. It is used if the key is the same.
   Lookup(const Host& host, Cache& cache, const Key& key, const Cache::PlanPtr* saved = nullptr);
+  // On a miss it builds only what `unstored` lacks, and adds that.
+  Lookup(const Host& host, Cache& cache, const Key& key, Unstored& unstored);
 
   const Cache::PlanPtr& plan() const { return plan_; }
   // Unless the plan has that pass already.

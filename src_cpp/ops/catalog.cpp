@@ -1,9 +1,12 @@
 #include "ops/catalog.h"
 
+#include <algorithm>
+
 #include "ops/attention/operations.h"
 #include "ops/conv/operations.h"
 #include "ops/elementwise/operations.h"
 #include "ops/linear/operations.h"
+#include "ops/pooling/operations.h"
 #include "ops/rowwise/operations.h"
 
 namespace dnnact {
@@ -16,9 +19,16 @@ const std::vector<Operation>& catalog() {
     conv::add_operations(*operations);
     rowwise::add_operations(*operations);
     attention::add_operations(*operations);
+    pooling::add_operations(*operations);
     return operations;
   }();
   return all;
+}
+
+const Operation* operation_named(const std::string& name) {
+  const auto is_named = [&name](const Operation& op) { return op.name == name; };
+  const auto found = std::find_if(catalog().begin(), catalog().end(), is_named);
+  return found != catalog().end() ? &*found : nullptr;
 }
 
 }  // namespace dnnact

@@ -8,5 +8,7 @@
 namespace dnnact {
 
 const std::vector<Operation>& catalog();
+// Null if there is none.
+const Operation* operation_named(const std::string& name);
 
 }  // namespace dnnact

@@ -2,6 +2,7 @@
 
 #include "python/descriptions.h"
 #include "python/parameters.h"
+#include "python/torch.h"
 
 namespace dnnact::python {
 namespace {
@@ -37,8 +38,9 @@ void read_array(py::handle object, const char* argument, Array& array) {
   try {
     array.library = library_of(object);
     static PyObject* const lend = PyUnicode_InternFromString("lend");
-    source =
-        array.library ? call_method(array.library, lend, object) : call(hook("as_numpy"), object);
+    source = !array.library                        ? call(hook("as_numpy"), object)
+             : lends_itself(array.library, object) ? py::reinterpret_borrow<py::object>(object)
+                                                   : call_method(array.library, lend, object);
   } catch (const py::error_already_set& error) {
     if (error.matches(PyExc_BufferError)) refuse_export(argument, error);
     rethrow_as_refusal(error, std::string(argument) + ": ");
@@ -50,7 +52,10 @@ void read_array(py::handle object, const char* argument, Array& array) {
 
 void allocate(const Layout& layout, const Array& prototype, Array& array) {
   if (!prototype.library) return allocate_numpy(layout, array);
-  if (prototype.device == kHost) return allocate_dlpack(layout, prototype, array);
+  if (prototype.device == kHost) {
+    const int64_t bytes = element_count(layout.shape) * size_of(layout.dtype);
+    return lend_buffer(std::make_unique<pool::Buffer>(bytes), layout, prototype, array);
+  }
   const py::object fresh = call(prototype.library.attr("empty"), prototype.object,
                                 as_tuple(layout.shape), axis_order(layout), name_of(layout.dtype));
   read_array(fresh, "the result", array);

@@ -6,6 +6,7 @@
 #include "cache/key.h"
 #include "python/dlpack_abi.h"
 #include "python/interpreter.h"
+#include "runtime/pool.h"
 
 namespace dnnact::python {
 
@@ -41,7 +42,8 @@ void allocate_numpy(const Layout& layout, Array& array);
 
 // The DLPack half. `source` is a capsule, or an object whose type has the exchange table.
 void read_dlpack(py::handle source, const char* argument, Array& array);
-void allocate_dlpack(const Layout& layout, const Array& prototype, Array& array);
+void lend_buffer(std::unique_ptr<pool::Buffer> buffer, const Layout& layout, const Array& prototype,
+                 Array& array);
 
 [[noreturn]] void refuse_export(const char* argument, const py::error_already_set& error);
 [[noreturn]] void refuse_dtype(const char* argument, const Array& array, const std::string& dtype);

@@ -1,6 +1,5 @@
 // Arrays of other libraries, in both directions.
 #include "python/array.h"
-#include "runtime/pool.h"
 
 namespace dnnact::python {
 namespace {
@@ -99,12 +98,12 @@ int64_t signed_stride(int64_t stride, DType dtype) {
 
 // A pooled buffer, lent to another library.
 struct Loan {
-  Loan(const Layout& layout, size_t bytes)
-      : buffer(bytes), shape(layout.shape), strides(layout.strides) {
+  Loan(const Layout& layout, std::unique_ptr<pool::Buffer> lent)
+      : buffer(std::move(lent)), shape(layout.shape), strides(layout.strides) {
     for (int64_t& stride : strides) stride /= size_of(layout.dtype);
     const uint8_t code =
         layout.dtype == DType::kBFloat16 ? dlpack::kBfloatCode : dlpack::kFloatCode;
-    const dlpack::Tensor tensor{buffer.data(),
+    const dlpack::Tensor tensor{buffer->data(),
                                 dlpack::kCpu,
                                 0,
                                 shape.size(),
@@ -120,7 +119,7 @@ struct Loan {
                  0,    tensor};
   }
 
-  pool::Buffer buffer;
+  std::unique_ptr<pool::Buffer> buffer;
   Dims shape;
   Dims strides;
   dlpack::Legacy legacy{};
@@ -173,10 +172,11 @@ void read_dlpack(py::handle source, const char* argument, Array& array) {
   }
 }
 
-void allocate_dlpack(const Layout& layout, const Array& prototype, Array& array) {
-  auto loan = std::make_unique<Loan>(layout, element_count(layout.shape) * size_of(layout.dtype));
+void lend_buffer(std::unique_ptr<pool::Buffer> buffer, const Layout& layout, const Array& prototype,
+                 Array& array) {
+  auto loan = std::make_unique<Loan>(layout, std::move(buffer));
   static_cast<Layout&>(array.view) = layout;
-  array.view.data = loan->buffer.data();
+  array.view.data = loan->buffer->data();
   array.library = prototype.library;
   if (prototype.exchange == nullptr) {
     // The library adopts the capsule once it is filled, since it may copy or freeze the memory.

@@ -10,6 +10,8 @@
 #include "python/gpu.h"
 #include "python/packed.h"
 #include "python/parameters.h"
+#include "python/program.h"
+#include "python/torch.h"
 #include "runtime/affinity.h"
 #include "runtime/cache_sizes.h"
 #include "runtime/isa.h"
@@ -111,6 +113,14 @@ void bind_machine(py::module_& module) {
     choose_isa(cap);
     onednn::cap_isa(cap);
   });
+  module.def("features", [] {
+    const Features features = onednn::features();
+    std::set<std::string> names;
+    if (features.bfloat16) names.insert("bfloat16");
+    if (features.int8) names.insert("int8");
+    if (features.amx) names.insert("amx");
+    return names;
+  });
   module.def("onednn_version", onednn::version);
 }
 
@@ -134,6 +144,8 @@ PYBIND11_MODULE(_core, module) {
   bind_descriptions(module);
   bind_elementwise(module);
   bind_packed_weight(module);
+  bind_frozen(module);
+  bind_program(module);
   bind_cache(module);
   bind_pool(module);
   bind_machine(module);

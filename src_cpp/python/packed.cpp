@@ -1,6 +1,5 @@
 #include "python/packed.h"
 
-#include "ops/fingerprint.h"
 #include "ops/product/packed_weight.h"
 #include "python/parameters.h"
 
@@ -50,19 +49,6 @@ py::object unpack(const PackedWeight& weight) {
   return plain.object;
 }
 
-// Of a tuple of arrays on the CPU, some of which may be None.
-py::bytes fingerprint(const py::tuple& arrays) {
-  std::string bytes;
-  for (const py::handle object : arrays) {
-    if (object.is_none()) continue;
-    Array array;
-    read_array(object, "weight", array);
-    if (array.device != kHost) refuse(Fault::kUnsupported, "weight must be on the CPU");
-    append_fingerprint(array.view, bytes);
-  }
-  return {bytes};
-}
-
 }  // namespace
 
 Packing packing_named(py::handle name) {
@@ -84,7 +70,6 @@ void bind_packed_weight(py::module_& module) {
       });
   module.def("pack", pack);
   module.def("restore_packed", restore);
-  module.def("fingerprint", fingerprint);
 }
 
 bool read_packed(py::handle object, Array& array) {

@@ -48,7 +48,7 @@ def tanh_gelu(x):
         (lambda x, w, b: x * torch.rsqrt((x * x).mean(-1, keepdim=True) + 1e-6) * b, {"rms_norm"}),
         (layer_norm, {"layer_norm"}),
         (lambda x, w, b: x / (x.square().mean(0, keepdim=True) + 1).sqrt(), set()),
-        (lambda x, w, b: functional.linear(x, w) + x[:, :1], {"linear"}),
+        (lambda x, w, b: functional.linear(x, w) + x[:, :1], {"linear", "add"}),
         (
             lambda x, w, b: torch.add(functional.linear(x, w), x, alpha=2).softmax(0),
             {"linear", "softmax"},
@@ -76,7 +76,8 @@ def test_frozen_products_that_share_an_input(rows):
     for layer in layers:
         layer.eval()
     torch.testing.assert_close(compiled(attend, True)(x), attend(x))
-    assert {entry.shapes[1] for entry in dnnact.cache_entries()} == {(24 if rows > 3 else 8, 8)}
+    products = [entry for entry in dnnact.cache_entries() if entry.op == "linear"]
+    assert {entry.shapes[1] for entry in products} == {(24 if rows > 3 else 8, 8)}
 
 
 # Each makes a value from earlier ones, `a` and `b`, or edits one.

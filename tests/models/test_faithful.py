@@ -457,7 +457,7 @@ def test_copies_of_replaced_weights_are_freed(prepare):
     model, x = dense()
     fast = prepare(model)
     fast(x)
-    ((_, packed, _),) = vars(model[0].weight)[frozen._ATTRIBUTE].values()
+    ((_, (packed, _), _),) = vars(model[0].weight)[frozen._ATTRIBUTE].values()
     watched = weakref.ref(packed), weakref.ref(model[0].weight.untyped_storage())
     del packed
     model.bfloat16()

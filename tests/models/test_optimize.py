@@ -91,7 +91,7 @@ def test_frozen_convolutions_fold_their_norms_and_give_pytorchs_strides(layout):
     state = copy.deepcopy(model.state_dict())
     strides = copy.deepcopy(plain).float()(x).stride()
     assert_like(model(x), plain(x.double()))
-    assert operations() == {"conv", "conv:relu", "mul"} and model(x).stride() == strides
+    assert operations() == {"conv", "conv:relu", "mul", "max_pool"} and model(x).stride() == strides
     assert all(entry.params["packed"] for entry in dnnact.cache_entries() if entry.op == "conv")
     model[4].second.register_forward_hook(
         lambda _, inputs, y: seen.append(y.is_contiguous(memory_format=layout))
@@ -174,7 +174,7 @@ def test_inference_tensors_are_packed_and_packed_copies_die_with_their_model():
     with torch.no_grad():
         model(x)
     (entry,) = vars(model[0].weight)[frozen._ATTRIBUTE].values()
-    packed = weakref.ref(entry[1])
+    packed = weakref.ref(entry[1][0])
     del model, entry
     gc.collect()
     assert packed() is None

@@ -166,4 +166,6 @@ def test_the_profiler_names_each_call(prepare, grad):
     with torch.set_grad_enabled(grad), torch.profiler.profile() as profile:
         model(x)
     named = {event.name for event in profile.events() if event.name.startswith("dnnact::")}
-    assert named == {f"dnnact::{name.replace(':', '_')}" for name in operations()} != set()
+    calls = {f"dnnact::{name.replace(':', '_')}" for name in operations()}
+    programs = {"dnnact::program"} if prepare is dt.optimize and not grad else set()
+    assert calls and named == calls | programs

@@ -12,6 +12,7 @@ LEVELS = [
     {"simd", "onednn", "cuda"},
     {"ops"},
     {"call"},
+    {"program"},
     {"python"},
 ]
 LEVEL_OF = {folder: level for level, folders in enumerate(LEVELS) for folder in folders}

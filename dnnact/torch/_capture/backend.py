@@ -1,27 +1,44 @@
 """The backend of `torch.compile(model, backend="dnnact")`."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import lru_cache
+from itertools import repeat
 from types import FunctionType
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.fx import Graph, GraphModule, Interpreter
 from torch.utils.checkpoint import checkpoint
 
 from dnnact._errors import describe
 from dnnact._interop.packed import check_precision
-from dnnact.torch._lowering.frozen import notes_on
+from dnnact.torch._lowering.frozen import Notes
 from dnnact.torch._lowering.nodes import name_of
-from dnnact.torch._lowering.patterns import lower, to_function
+from dnnact.torch._lowering.patterns import lower
+from dnnact.torch._lowering.steps import to_function
 from dnnact.torch._ops.fallback import Record
 from dnnact.torch._ops.originals import find_replaced, places_of
 from dnnact.torch._private import examples, guard_forward, guard_training
 
-# Models of one class share a graph, so the records are on its first parameter, by modules' class.
 RECORDS = "_dnnact_records"
+# The owner whose fallbacks are the operations that the graphs have left to PyTorch.
+LEFT = "left"
+
+
+class Records(Notes):
+    """By owner. Models of one class share a graph, so they lie on its first parameter."""
+
+    def __missing__(self, owner: Any) -> Record:
+        record: Record = self.setdefault(owner, Record())
+        return record
+
+    @staticmethod
+    def on(parameter: Tensor) -> "Records":
+        if type(records := vars(parameter).get(RECORDS)) is not Records:
+            records = vars(parameter)[RECORDS] = Records()
+        return records
 
 
 def _checkpoint(body: GraphModule, *args: Any, **options: Any) -> Any:
@@ -70,11 +87,30 @@ def compile_graph(
         )
     check_precision("backend 'dnnact'", precision)
     freeze = precision or freeze
+
+    def choose(weights: Callable[[], Sequence[Tensor]]) -> Any:
+        # Only `optimize` can see that an inference tensor has been loaded.
+        if freeze and any(map(Tensor.is_inference, weights())) and not torch.is_grad_enabled():
+            return None
+        return freeze
+
+    return lower_graph(module, inputs, choose)
+
+
+def _left_to_pytorch(graph: Graph) -> Counter[str]:
+    nodes = (n for n in graph.nodes if n.op.startswith("call") and "step" not in n.meta)
+    return Counter(getattr(n.target, "__name__", str(n.target)) for n in nodes if examples(n))
+
+
+def lower_graph(
+    module: GraphModule, inputs: Sequence[Any], choose: Callable[[Any], Any]
+) -> Callable[..., Any]:
+    """Each call gives `choose` a function for the weights of the modules in eval mode. It says how
+    those are frozen: all alike, each in a tuple, or None if they cannot be."""
     nodes = [*module.graph.nodes]
     parameters = [i for i, value in enumerate(inputs) if isinstance(value, nn.Parameter)]
-    weights = [i for i in parameters if freeze and inputs[i].dim() > 1]
     placeholders = [node for node in nodes if node.op == "placeholder"]
-    frozen = [i for i in weights if not guard_training(placeholders[i])]
+    weights = [i for i in parameters if inputs[i].dim() > 1 and not guard_training(placeholders[i])]
     places = {place for node in nodes if (name := name_of(node)) for place in places_of(name)}
     # Under a mode Dynamo runs the plain code, and a checkpoint must save the same things then.
     needs_grad = any(
@@ -83,27 +119,27 @@ def compile_graph(
     _make_checkpoints_real(module)
     _note_modules(module.graph)
 
-    @cache
-    def lowered(packs: bool) -> tuple[Callable[..., Any], list[Any]]:
+    @lru_cache(4)
+    def lowered(freezes: Any) -> tuple[Callable[..., Any], list[Any], Counter[str]]:
         graph, copies = Graph(), dict[Any, Any]()
         graph.output(graph.graph_copy(module.graph, copies))
-        for i in frozen:
-            copies[placeholders[i]].meta["frozen"] = packs and freeze
+        for i, freeze in zip(
+            weights, freezes if type(freezes) is tuple else repeat(freezes), strict=False
+        ):
+            copies[placeholders[i]].meta["frozen"] = freeze
         steps = lower(graph, fuses=not needs_grad)
-        return to_function(graph), steps
+        left = _left_to_pytorch(graph)
+        return to_function(graph), steps, left
 
     def run(*args: Any) -> Any:
-        records = notes_on(args[parameters[0]], RECORDS) if parameters else defaultdict(Record)
-
-        def record_of(owner: Any) -> Record:
-            found: Record = records.get(owner) or records.setdefault(owner, Record())
-            return found
+        records = Records.on(args[parameters[0]]) if parameters else Records()
 
         def count(reason: str, steps: Sequence[Any]) -> None:
             for owner in [owner for step in steps for owner in step.owners] or [None]:
-                record_of(owner).fallbacks[reason] += 1
+                records[owner].fallbacks[reason] += 1
 
-        program, steps = lowered(True)
+        freezes = choose(lambda: [*map(args.__getitem__, weights)])
+        function, steps, left = lowered(freezes or False)
         if reason := find_replaced(places):
             count(reason, steps)
             # The graph's code calls functions by name, and would apply a traced wrapper again.
@@ -111,10 +147,14 @@ def compile_graph(
         if needs_grad:
             count("a compiled graph needs grad", steps)
             return module.forward(*args)
-        # Only `optimize` can see that one of them has been loaded.
-        if any(args[i].is_inference() for i in frozen) and not torch.is_grad_enabled():
-            count("an inference tensor is not packed", [step for step in steps if step.freezes])
-            program = lowered(False)[0]
-        return program(module, record_of, *args)
+        if freezes is None:
+            all_steps = [own for step in lowered(True)[1] for own in getattr(step, "steps", [step])]
+            count(
+                "an inference tensor is not packed",
+                [s for s in all_steps if getattr(s, "freeze", 0)],
+            )
+        for name, calls in left.items():
+            records[LEFT].fallbacks[name] += calls
+        return function(module, records.__getitem__, *args)
 
     return run

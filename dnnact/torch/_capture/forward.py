@@ -20,7 +20,7 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_aggregate
 from torch.jit import ScriptModule
 
-from dnnact.torch._lowering.nodes import known_name
+from dnnact.torch._lowering.nodes import call_batch_norm, known_name
 from dnnact.torch._ops.originals import Place, find_replaced, package_of, places_of
 from dnnact.torch._private import CHILDREN, COMPILED_CALL, HOOKS, TENSORS
 
@@ -360,12 +360,13 @@ class Capture:
             self._watch(module._places())
             function = self._pin(f"{self._name(kind._base)}.forward", kind._base.forward)
         get = partial(self.attribute, module)
-        if kind not in _RANKS or len(args) != 1 or get("training") or get("running_mean") is None:
+        is_norm = kind in _RANKS and len(args) == 1 and not kwargs
+        if not is_norm or get("training") or get("running_mean") is None:
             return self._run(function, _Module(self, module), *args, **kwargs)
-        # A batch norm stays a call, with a note of what it does, unless it is folded.
+        # A batch norm stays a call, unless it is folded.
         self._watch([(kind, "forward"), (kind, "_check_input_dim"), *places_of("batch_norm")])
         values = map(get, ("running_mean", "running_var", "weight", "bias", "eps"))
-        statistics = [value._node if type(value) is _Value else value for value in values]
-        result = self._call_as_it_is(module, args, kwargs)
-        result._node.meta["batch_norm"] = _RANKS[kind], *statistics
+        child = _Value(self, self._read(self._name(module)))
+        result = self.record(call_batch_norm, child, *args, *values)
+        result._node.meta["batch_norm"] = _RANKS[kind]
         return result

@@ -3,16 +3,19 @@
 import functools
 from collections.abc import Callable
 from types import MethodType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import nn
 
 from dnnact.torch import _private
+from dnnact.torch._capture.compiled import UNCOMPILED, Compiled
 from dnnact.torch._capture.forward import Capture
 from dnnact.torch._lowering import frozen
-from dnnact.torch._lowering.patterns import lower, lower_gates, to_function
-from dnnact.torch._ops.fallback import record_of
+from dnnact.torch._lowering.patterns import lower, lower_gates
+from dnnact.torch._lowering.programs import PROGRAMS
+from dnnact.torch._lowering.steps import to_function
+from dnnact.torch._ops.fallback import Record, record_of
 from dnnact.torch._private import LOADING, PLAIN_TYPES, REPLICATING, in_compiled_call, is_watched
 
 # For each combination of modes, hooks and dtypes that a module has been called in.
@@ -63,12 +66,18 @@ class Forward:
     """Runs a module as a lowered graph whose guards hold, and otherwise as its class does.
 
     `count` is the number of its arguments. With `gates_only`, which is for `patch`, nothing but the
-    gate of an MLP is lowered.
+    gate of an MLP is lowered. If it `compiles`, calls without grad go to torch.compile first.
     """
 
     def __init__(
-        self, module: nn.Module, freeze: frozen.Freeze, count: int, gates_only: bool = False
+        self,
+        module: nn.Module,
+        freeze: frozen.Freeze,
+        count: int,
+        gates_only: bool = False,
+        compiles: bool = False,
     ) -> None:
+        self.compiles, self._compiled = compiles, cast(Compiled | None, None)
         self.module, self.freeze, self.count, self.gates_only = module, freeze, count, gates_only
         self.method = MethodType(_forward_like(type(module).forward), module)
         # Those that do not fuse, and those that do.
@@ -76,13 +85,22 @@ class Forward:
         self._misses = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Forward, (self.module, self.freeze, self.count, self.gates_only)
+        return Forward, (self.module, *self._settings())
+
+    def _settings(self) -> tuple[Any, ...]:
+        return self.freeze, self.count, self.gates_only, self.compiles
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """A wrapper in a pickle of b4a235d holds this object in the place of `method`."""
         return self.method(*args, **kwargs)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.compiles and not (torch.is_grad_enabled() or is_watched()):
+            self._compiled = self._compiled or Compiled(self.module, _find_freezes)
+            if (result := self._compiled(self.module, args, kwargs)) is not UNCOMPILED:
+                return result
+        if not self.count:
+            return _PLAIN
         if kwargs or len(args) != self.count:
             return self._leave("it is called with keyword arguments")
         for x in args:
@@ -136,7 +154,8 @@ class Forward:
         inputs = [f"x{i}" for i in range(self.count)]
         names = {**capture.objects, "stale": _STALE, "plain": _PLAIN}
         if steps:
-            names["record_of"] = {o: record_of(o) for step in steps for o in step.owners}.get
+            owners = {owner for step in steps for owner in step.owners} - {PROGRAMS}
+            names["record_of"] = ({o: record_of(o) for o in owners} | {PROGRAMS: Record()}).get
             names["run"] = to_function(capture.graph)
             call = f"run(None, record_of, {', '.join([*inputs, *capture.reads])})"
         else:
@@ -166,7 +185,7 @@ class Forward:
         if len(recipe) < 3 or not isinstance(state := recipe[2], dict):
             return recipe
         state = {key: value for key, value in state.items() if not self._owns(key, value)}
-        return revive, (*recipe[:2], self.freeze, self.count, self.gates_only), state, *recipe[3:]
+        return revive, (*recipe[:2], *self._settings()), state, *recipe[3:]
 
     def replicate_module(self) -> nn.Module:
         replica: nn.Module = getattr(type(self.module), REPLICATING)(self.module)
@@ -190,6 +209,18 @@ def forward_of(module: nn.Module) -> Forward | None:
     """The one that it was given, even if that has been wrapped since."""
     forward = getattr(module.__dict__.get(_SCRIPTING), "__self__", None)
     return forward if type(forward) is Forward else None
+
+
+def _find_freezes(model: nn.Module) -> dict[int, frozen.Freeze]:
+    """By each parameter's id. One that several modules share is as exact as any of them asks."""
+    found: dict[int, frozen.Freeze] = {}
+    for module in model.modules():
+        if own := forward_of(module):
+            # A module that is not captured, such as an embedding, has no say.
+            for parameter in module.parameters(recurse=False):
+                choices = found.get(id(parameter), own.freeze), own.freeze
+                found[id(parameter)] = min(choices, key=[False, True, "bfloat16", "int8"].index)
+    return found
 
 
 def _is_untouched(module: nn.Module) -> bool:

@@ -1,22 +1,30 @@
-"""What `freeze=True` derives from parameters, and when it must do so again."""
+"""What `freeze=True` derives from parameters. The core's `derived` says when to do so again."""
 
+import contextlib
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor, nn
 from torch.fx import Node
 
 from dnnact import _core
+from dnnact._interop.packed import PackedWeight
 from dnnact._types import Precision
-from dnnact.torch._private import version_of
 
 # Whether a weight is frozen, or the precision at which it is.
 Freeze: TypeAlias = bool | Precision
+# A packed weight, and the bias that goes with it unless the plain one does. None leaves both plain.
+Frozen: TypeAlias = tuple[PackedWeight, Tensor | None] | None
 # On the first parameter, to die with it. A weak reference would make `swap_tensors` refuse.
 _ATTRIBUTE = "_dnnact_derived"
+# For fewer, a plain weight is as fast as an exact packed one, and needs no second copy.
+FEWEST_PACKED_ROWS = 96
+# A smaller weight gains nothing at a lower precision, since x must be converted for it.
+_LEAST_COLUMNS, _LEAST_DEPTH = 16, 64
 
 
 class Notes(dict[Any, Any]):
@@ -28,16 +36,10 @@ class Notes(dict[Any, Any]):
         return OrderedDict, ()
 
 
-def notes_on(parameter: Tensor, attribute: str) -> Notes:
-    notes = vars(parameter).get(attribute)
-    if type(notes) is not Notes:
-        notes = vars(parameter)[attribute] = Notes()
-    return notes
-
-
 def freeze_of(weight: Any, *others: Any) -> Freeze:
     """Of nodes. Whoever made the graph marks the weights that are frozen."""
-    are_inputs = all(other.op == "placeholder" for other in others if isinstance(other, Node))
+    nodes = [other for other in others if isinstance(other, Node)]
+    are_inputs = all(node.meta.get("is_input", node.op == "placeholder") for node in nodes)
     return isinstance(weight, Node) and are_inputs and weight.meta.get("frozen", False)
 
 
@@ -48,26 +50,105 @@ def drop_if_moved(weight: Tensor) -> None:
         copies.clear()
 
 
-def derived(use: Hashable, tensors: tuple[Any, ...], make: Callable[..., Any], *first: Any) -> Any:
-    """make(*first, *tensors), which is kept until one of them changes. None while grad is on."""
-    weight = tensors[0]
-    drop_if_moved(weight)
-    if type(weight) is not nn.Parameter or torch.is_grad_enabled():
-        return None
-    # Versions miss a write through `.data`, shared memory or an inference tensor. The fingerprint
-    # has the whole of a vector, and enough of a weight to show a write to all of its rows.
-    versions = [version_of(t) for t in tensors if t is not None and not t.is_inference()]
-    stamp, copies = (_core.fingerprint(tensors), versions), notes_on(weight, _ATTRIBUTE)
-    entry = copies.get(use)
-    if entry is None or entry[0] != stamp:
-        # An entry ends with its sources' memory, since other values may come to the same address.
-        storages = [t.untyped_storage() for t in tensors if t is not None]
-        watches = [weakref.ref(storage, lambda _: copies.pop(use, None)) for storage in storages]
-        entry = copies[use] = stamp, make(*first, *tensors), watches
-        copies.address = weight.data_ptr()
-    return entry[1]
-
-
 def forget(parameters: Iterable[Tensor]) -> None:
     for parameter in parameters:
         vars(parameter).pop(_ATTRIBUTE, {}).clear()
+
+
+def _store(make: Callable[..., Frozen], key: Hashable, stamp: bytes, tensors: Any) -> Frozen:
+    weight = tensors[0]
+    if type(weight) is not nn.Parameter:
+        return None
+    drop_if_moved(weight)
+    if type(copies := vars(weight).get(_ATTRIBUTE)) is not Notes:
+        copies = vars(weight)[_ATTRIBUTE] = Notes()
+    # An entry ends with its sources' memory, since other values may come to the same address.
+    storages = [t.untyped_storage() for t in tensors if t is not None]
+    watches = [weakref.ref(storage, lambda _: copies.pop(key, None)) for storage in storages]
+    with torch.autocast("cpu", enabled=False):
+        frozen = make(*tensors)
+    copies[key], copies.address = (stamp, frozen, watches), weight.data_ptr()
+    return frozen
+
+
+class Derivation(NamedTuple):
+    """One way to freeze some tensors. Equal `use`s share their copies."""
+
+    use: str
+    fewest_rows: int
+    store: Callable[..., Frozen]
+
+    @classmethod
+    def by(cls, make: Callable[..., Frozen], *settings: Any, fewest_rows: int = 0) -> "Derivation":
+        use = f"{make.__name__}{settings}"
+        return cls(use, fewest_rows, partial(_store, partial(make, *settings)))
+
+    def of(self, rows: int, *tensors: Tensor | None) -> Frozen:
+        """As a program finds it."""
+        if rows >= self.fewest_rows and not torch.is_grad_enabled():
+            found: Frozen = _core.derived(self.use, tensors, self.store)
+            return found
+        drop_if_moved(tensors[0])  # type: ignore[arg-type]
+        return None
+
+
+def _packed(weight: Tensor, precision: Precision | None, low: Any) -> PackedWeight | None:
+    """`low` is autocast's dtype, or None."""
+    weight = weight.to(low or weight.dtype)
+    if precision and weight.dim() == 2:
+        is_worth_it = len(weight) >= _LEAST_COLUMNS and weight.shape[1] >= _LEAST_DEPTH
+        if not is_worth_it:
+            return None
+    # It may be float64, too deep or not finite.
+    with contextlib.suppress(*(TypeError, ValueError) if precision else ()):
+        return PackedWeight(weight, precision)
+    return None
+
+
+def _matrix(precision: Precision | None, low: Any, transposes: bool, weight: Tensor) -> Frozen:
+    packed = _packed(weight.t() if transposes else weight, precision, low)
+    return packed and (packed, None)
+
+
+def _matrices(precision: Precision | None, low: Any, *parameters: Any) -> Frozen:
+    weights, biases = parameters[::2], parameters[1::2]
+    for weight, bias in zip(weights, biases, strict=True):
+        fits = weight.shape[1] == weights[0].shape[1] and weight.dtype is weights[0].dtype
+        is_small = precision and len(weight) < _LEAST_COLUMNS
+        if not fits or is_small or not (bias is None or bias.shape == weight.shape[:1]):
+            return None
+    packed = _packed(torch.cat(weights), precision, low)
+    if all(bias is None for bias in biases):
+        return packed and (packed, None)
+    filled = [w.new_zeros(len(w)) if b is None else b for w, b in zip(weights, biases, strict=True)]
+    return packed and (packed, torch.cat(filled).to(low or weights[0].dtype))
+
+
+def for_product(freeze: Freeze, low: Any, transposes: bool = False, count: int = 1) -> Derivation:
+    """Of a weight, or of the weights and biases of `count` products that share their input."""
+    precision = None if isinstance(freeze, bool) else freeze
+    precision = precision or ("bfloat16" if low is torch.bfloat16 else None)
+    rows = 0 if precision else FEWEST_PACKED_ROWS
+    if count > 1:
+        return Derivation.by(_matrices, precision, low, fewest_rows=rows)
+    return Derivation.by(_matrix, precision, low, transposes, fewest_rows=rows)
+
+
+def _filters(precision: Precision | None, low: Any, eps: Any, weight: Tensor, *norm: Any) -> Frozen:
+    """With a batch norm, they do its work too. It is folded in float32, and then rounded."""
+    offset, dtype = None, low or weight.dtype
+    if norm:
+        bias, mean, variance, scale, shift = norm
+        factor = (variance.double() + eps).rsqrt() * (1 if scale is None else scale)
+        offset = ((0 if bias is None else bias) - mean.double()) * factor
+        offset = (offset if shift is None else offset + shift).to(dtype)
+        weight = _core.forward("mul", (weight, factor.float()), (0,), None, "auto")
+    packed = _packed(weight, precision, dtype) or _packed(weight, None, dtype)
+    return packed and (packed, offset)
+
+
+def for_convolution(freeze: Freeze, low: Any, eps: float | None = None) -> Derivation:
+    """Of a weight, or with `eps` also of its bias and a batch norm's four vectors."""
+    # Without bfloat16 products, a rounded weight would cost accuracy and gain nothing.
+    rounds = not isinstance(freeze, bool) and "bfloat16" in _core.features()
+    return Derivation.by(_filters, "bfloat16" if rounds else None, low, eps)

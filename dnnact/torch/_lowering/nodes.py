@@ -28,7 +28,12 @@ _PURE = {
     *("softmax", "log_softmax", "max_pool2d", "dropout", "to", "float", "type_as", "view"),
     *("reshape", "transpose", "permute", "t", "size", "item", "getattr", "getitem"),
     *("scaled_dot_product_attention", "expand", "unsqueeze", "repeat_interleave", "contiguous"),
+    *("neg", "cat", "flatten", "split", "chunk", "unbind", "squeeze", "pad", "where", "tensor"),
+    *("avg_pool2d", "adaptive_avg_pool2d", "arange", "masked_fill"),
 }
+# Dynamo writes these between the operations on tensors.
+_BOOKKEEPING = ("Size", "sym_sum", "sym_max", "sym_min", "floordiv", "_log_api_usage_once")
+_HOMES = ("torch", "torch._C._nn", "torch.functional", functional.__name__, "_operator")
 _OPERATORS = {operator.truediv: "div", operator.iadd: "add_", getattr: "getattr"}
 
 
@@ -45,8 +50,8 @@ def known_name(function: Any) -> str | None:
         if package_of(function) not in ("torch", "_operator", "builtins"):
             return None
         # Elsewhere in torch, the same names mean other things.
-        home = function.__module__ in ("torch", "torch._C._nn", functional.__name__, "_operator")
-        function = _OPERATORS.get(function, function.__name__ if home else "")
+        own = function.__name__ if function.__module__ in _HOMES else ""
+        function = _OPERATORS.get(function, own)
     return str(function) if function.removesuffix("_") in _PURE else None
 
 
@@ -81,10 +86,15 @@ def activation_of(node: Node) -> Activation | None:
     return Activation(name, (*found[1:-1], *_CONSTANTS.get(name, ())), found[0], found[-1])
 
 
+def call_batch_norm(module: Any, x: Any, *_: Any) -> Any:
+    """The other arguments show the graph what the module reads."""
+    return module(x)
+
+
 def batch_norm_of(node: Node, rank: int | None = None) -> list[Any] | None:
     """(x, mean, variance, weight, bias, eps), if it uses running statistics and takes that rank."""
-    if known := node.meta.get("batch_norm"):
-        return [node.args[1], *known[1:]] if rank is None or rank in known[0] else None
+    if ranks := node.meta.get("batch_norm"):  # a call of `call_batch_norm`
+        return [*node.args[1:]] if rank is None or rank in ranks else None
     if node.target is not functional.batch_norm or not name_of(node):
         return None
     optional = {"weight": None, "bias": None, "training": False, "momentum": 0.1, "eps": 1e-5}
@@ -92,12 +102,15 @@ def batch_norm_of(node: Node, rank: int | None = None) -> list[Any] | None:
     return [*found[:5], found[7]] if found and found[5] is False else None
 
 
-def _is_pure(node: Node) -> bool:
+def is_pure(node: Node) -> bool:
+    """Whether it changes no tensor and no state."""
     name = name_of(node)
     if name in _ACTIVATIONS or "activation" in node.meta:
         activation = activation_of(node)
         return activation is not None and not activation.in_place
     if node.op in ("placeholder", "get_attr") or "step" in node.meta or batch_norm_of(node):
+        return True
+    if node.op == "call_function" and getattr(node.target, "__name__", "") in _BOOKKEEPING:
         return True
     return name in _PURE and name not in ("batch_norm", "dropout")
 
@@ -105,7 +118,7 @@ def _is_pure(node: Node) -> bool:
 def is_undisturbed(group: Sequence[Node]) -> bool:
     """Whether nothing between these nodes, which are in order, can change what they read."""
     between = group[0]
-    while between is not group[-1] and (between in group or _is_pure(between)):
+    while between is not group[-1] and (between in group or is_pure(between)):
         between = between.next
     return between is group[-1]
 

@@ -1,16 +1,18 @@
-"""A step is one call in the place of a group of nodes, which it replays if it falls back."""
+"""A step is one operation in the place of some nodes, which it replays if it falls back."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch import Tensor
-from torch.fx import Node
+from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
 from dnnact.torch._ops.fallback import Fallback, Record, attempt, fall_back
 from dnnact.torch._private import is_autocasting, is_intercepted
 
 AUTOCAST = "autocast is on"
+# fx would write `a *= b` and `-1 ** a`, which mean something else for numbers.
+_MISWRITTEN = [getattr(operator, n) for n in ("iadd", "isub", "imul", "itruediv", "ipow", "pow")]
 
 
 class Step:
@@ -18,12 +20,11 @@ class Step:
 
     # Whether it also runs on a GPU, and under autocast.
     runs_anywhere = False
-    freezes = False
 
     def __init__(
         self, nodes: Sequence[Node], operands: Sequence[Any], compute: Callable[..., Any]
     ) -> None:
-        self.nodes, self._compute, self._count = nodes, compute, len(operands)
+        self.nodes, self.compute, self.count = nodes, compute, len(operands)
         self._calls = [(node, node.op, node.target, node.args, node.kwargs) for node in nodes]
         read = {source: None for node in nodes for source in node.all_input_nodes}
         named = [operand for operand in operands if isinstance(operand, Node)]
@@ -36,18 +37,16 @@ class Step:
             if getattr(values[0], "is_cuda", False):
                 raise Fallback("it is not on the CPU")
             if is_autocasting():
-                return self.under_autocast(*values[: self._count])
-        return self._compute(*values[: self._count])
+                return self.under_autocast(*values[: self.count])
+        return self.compute(*values[: self.count])
 
     def under_autocast(self, *operands: Any) -> Any:
         raise Fallback(AUTOCAST)
 
-    def plain(self, *values: Any, first: Tensor | None = None) -> Any:
+    def plain(self, *values: Any) -> Any:
         pairs = zip(self.operands, values, strict=True)
         known = {operand: value for operand, value in pairs if isinstance(operand, Node)}
-        if first is not None:
-            known[self.nodes[0]] = first
-        for node, op, target, args, kwargs in self._calls[first is not None :]:
+        for node, op, target, args, kwargs in self._calls:
             args, kwargs = map_arg((args, kwargs), known.__getitem__)
             if op == "call_method":
                 target, args = getattr(args[0], str(target)), args[1:]
@@ -59,11 +58,36 @@ class Step:
         if is_intercepted() or is_autocasting() or getattr(values[0], "is_cuda", False):
             return attempt(self._ours, self.plain, values, map(record_of, self.owners))
         try:
-            result = self._compute(*values[: self._count])
+            result = self.compute(*values[: self.count])
         except Fallback as fallback:
-            why = fallback.args
+            reason = str(fallback)
         else:
             for owner in self.owners:
                 record_of(owner).calls += 1
             return result
-        return fall_back(why, self.plain, values, map(record_of, self.owners))
+        return fall_back(reason, self.plain, values, map(record_of, self.owners))
+
+
+def steps_of(graph: Graph) -> list[Any]:
+    """Its programs too."""
+    return [node.meta["step"] for node in graph.nodes if "step" in node.meta]
+
+
+def _operate(name: str, *operands: Any) -> Any:
+    return getattr(operator, name)(*operands)
+
+
+def to_function(graph: Graph) -> Callable[..., Any]:
+    """It takes the graph's module, a function that gives an owner's Record, and the inputs."""
+    with graph.inserting_before(None):
+        record_of = graph.placeholder("record_of")
+    for node in graph.nodes:
+        if "step" in node.meta:
+            node.target, node.args = node.meta["step"].run, (record_of, *node.args)
+        elif node.op == "call_function" and node.target in _MISWRITTEN:
+            node.target, node.args = _operate, (node.target.__name__, *node.args)
+    # A GraphModule would leave its source in linecache for ever.
+    code = graph.python_code("self")
+    exec(code.src, code.globals)
+    function: Callable[..., Any] = code.globals["forward"]
+    return function

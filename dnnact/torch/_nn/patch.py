@@ -104,12 +104,15 @@ def unswap(module: nn.Module) -> None:
         module.__class__ = plain
 
 
-def new_forward(module: nn.Module, freeze: Freeze, gates_only: bool = False) -> Forward | None:
+def new_forward(
+    module: nn.Module, freeze: Freeze, gates_only: bool = False, compiles: bool = False
+) -> Forward | None:
     """One that could be installed, unless its `forward` is wrapped or cannot be captured."""
     is_taken = "forward" in vars(module) or "__prepare_scriptable__" in vars(module)
     if is_taken or isinstance(module, jit.ScriptModule | activations.DropIn):
         return None
-    return Forward(module, freeze, n, gates_only) if (n := argument_count(module)) else None
+    count = argument_count(module)
+    return Forward(module, freeze, count, gates_only, compiles) if count or compiles else None
 
 
 def take_forward(module: nn.Module) -> None:

@@ -26,17 +26,10 @@ def activate(x: Tensor, name: str, params: Sequence[Any], in_place: bool = False
     return restrided(compute(name, (x,), params), strides)
 
 
-def _is_in_c_order(x: Tensor) -> bool:
-    """Contiguous, or a slice along the last axis of something that is."""
-    if x.is_contiguous() or x.dim() < 2:
-        return x.is_contiguous()
-    return x.stride(-2) > x.size(-1) and x.stride() == dense((*x.shape[:-1], x.stride(-2)))
-
-
 def gate(x: Tensor, up: Tensor, name: str, params: Sequence[Any]) -> Tensor:
     check(x, up)
     require(up is not None and x.shape == up.shape)
-    require(_is_in_c_order(x) and _is_in_c_order(up), STRIDED)
+    require(x.is_contiguous() and up.is_contiguous(), STRIDED)
     return restrided(compute(f"gated_activation:{name}", (x, up), params), dense(x.shape))
 
 

@@ -29,7 +29,7 @@ STRIDED = "the tensors have unusual strides"
 
 
 class Fallback(Exception):
-    """The arguments are the reason, and any result of a fused call's first operation."""
+    """The argument is the reason."""
 
 
 class _Shadowed(Fallback):
@@ -116,12 +116,11 @@ def _despite_modes(ours: Callable[..., Any], values: Sequence[Any], in_place: bo
 def attempt(
     ours: Any, plain: Any, values: Sequence[Any], records: Iterable[Record], in_place: bool = False
 ) -> Any:
-    """`records` are those of the modules that the call covers. `plain` takes the values, and as
-    `first` the result of the first operation, if that is known."""
+    """`records` are those of the modules that the call covers."""
     try:
         result = _despite_modes(ours, values, in_place) if is_intercepted() else ours(*values)
     except Fallback as fallback:
-        why, is_shadowed = fallback.args, type(fallback) is _Shadowed
+        why, is_shadowed = str(fallback), type(fallback) is _Shadowed
     else:
         for record in records:
             record.calls += 1
@@ -133,13 +132,7 @@ def attempt(
         return fall_back(why, plain, values, records)
 
 
-def fall_back(
-    why: Sequence[Any], plain: Any, values: Sequence[Any], records: Iterable[Record]
-) -> Any:
-    reason, *first = why
-    for i, record in enumerate(records):
-        if i < len(first):
-            record.calls += 1
-        else:
-            record.fallbacks[reason] += 1
-    return plain(*values, first=first[0]) if first else plain(*values)
+def fall_back(reason: str, plain: Any, values: Sequence[Any], records: Iterable[Record]) -> Any:
+    for record in records:
+        record.fallbacks[reason] += 1
+    return plain(*values)

@@ -41,13 +41,18 @@ def _autocast(name: str, value: Any) -> Any:
     return value.float() if device == "cuda" else value
 
 
+def profiled(name: str) -> Any:
+    """The context in which `torch.profiler` sees an operation."""
+    return torch.profiler.record_function(f"dnnact::{name.replace(':', '_')}")
+
+
 def call_core(
     name: str, inputs: Sequence[Any], params: Sequence[Any], out: Any = None, backend: Any = None
 ) -> Any:
     """Skips PyTorch's dispatcher, but not its profiler."""
     if not is_profiling():
         return _core.forward(name, inputs, params, out, backend)
-    with torch.profiler.record_function(f"dnnact::{name.replace(':', '_')}"):
+    with profiled(name):
         return _core.forward(name, inputs, params, out, backend)
 
 

@@ -11,8 +11,8 @@ enum Option : uint8_t { kStride, kPadding, kDilation, kGroups, kOptionCount };
 // oneDNN computes offsets from these in 32 bits.
 constexpr int64_t kLargestOption = 65535;
 
-const Value& value_of(const Request& request, Option option) {
-  return request.parameters[request.parameters.size() - kOptionCount + option];
+const Value* options_of(const Request& request) {
+  return &request.parameters[request.parameters.size() - kOptionCount];
 }
 
 Dims for_each_axis(const Value& given, const char* name, int64_t least, const Dims& weight) {
@@ -46,9 +46,7 @@ void check_channels(const Dims& x, const Dims& weight, int64_t channels, int64_t
   }
 }
 
-Geometry checked_geometry(const Request& request) {
-  const Dims& x = request.inputs[kX].shape;
-  const Dims& weight = request.inputs[kWeight].shape;
+Geometry checked_geometry(const Dims& x, const Dims& weight, const Value* options) {
   const int count = weight.size() - 2;
   const int first = x.size() - count;
   if (count < 1 || count > 3 || first < 1 || first > 2) {
@@ -57,12 +55,12 @@ Geometry checked_geometry(const Request& request) {
            "same 1 to 3 spatial axes");
   }
   if (element_count(weight) == 0) refuse(Fault::kValue, "weight of shape ", weight, " is empty");
-  Geometry whole{first == 2 ? x[0] : 1, x[first - 1], weight[0], value_of(request, kGroups)[0], {}};
+  Geometry whole{first == 2 ? x[0] : 1, x[first - 1], weight[0], options[kGroups][0], {}};
   check_channels(x, weight, whole.channels, whole.groups);
 
-  const Value& padding = value_of(request, kPadding);
-  const Dims strides = for_each_axis(value_of(request, kStride), "stride", 1, weight);
-  const Dims dilations = for_each_axis(value_of(request, kDilation), "dilation", 1, weight);
+  const Value& padding = options[kPadding];
+  const Dims strides = for_each_axis(options[kStride], "stride", 1, weight);
+  const Dims dilations = for_each_axis(options[kDilation], "dilation", 1, weight);
   const Dims zeros =
       padding.empty() ? Dims(count, 0) : for_each_axis(padding, "padding", 0, weight);
   for (int i = 0; i < count; ++i) {
@@ -121,6 +119,13 @@ double Geometry::multiply_adds() const {
   return static_cast<double>(element_count(output_shape())) * static_cast<double>(depth());
 }
 
+Dims result_shape(const Dims& x, const Dims& weight, const Value* options) {
+  Dims shape = checked_geometry(x, weight, options).output_shape();
+  std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
+  element_count(shape);
+  return shape;
+}
+
 View with_channels_last(const View& images, int spatial_axes) {
   const int channel_axis = images.shape.size() - spatial_axes - 1;
   View view = images;
@@ -136,8 +141,9 @@ View with_channels_last(const View& images, int spatial_axes) {
 
 Problem::Problem(Fusion&& fusion)
     : Fusion(std::move(fusion)),
-      whole(checked_geometry(request)),
-      keeps_size(value_of(request, kPadding).empty()) {
+      whole(checked_geometry(request.inputs[kX].shape, request.inputs[kWeight].shape,
+                             options_of(request))),
+      keeps_size(options_of(request)[kPadding].empty()) {
   const InputSpec& x = request.inputs[kX];
   const int channel_axis = x.shape.size() - whole.axes.size() - 1;
   Dims shape = x.shape;

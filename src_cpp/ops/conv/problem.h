@@ -42,6 +42,10 @@ struct Geometry {
   double multiply_adds() const;
 };
 
+// Of a batch. `options` are the four parameters after any activation's. It refuses what a plan
+// would.
+Dims result_shape(const Dims& x, const Dims& weight, const Value* options);
+
 // An array of images, with or without a batch axis, as (batch, spatial axes..., channels).
 View with_channels_last(const View& images, int spatial_axes);
 

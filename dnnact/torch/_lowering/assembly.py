@@ -1,0 +1,129 @@
+"""Writes a graph whose nodes all have instructions as a program of the core."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from torch.fx import Graph, Node
+
+from dnnact import _core
+from dnnact.torch._lowering import frozen
+from dnnact.torch._lowering.instructions import PRODUCTS, VIEWS, Instruction
+
+_MOST_SHARING = 64
+
+
+def _instruction(node: Node) -> Instruction:
+    found: Instruction = node.meta["instruction"]
+    return found
+
+
+def _sole_user(node: Node) -> Instruction | None:
+    return next(iter(node.users)).meta.get("instruction") if len(node.users) == 1 else None
+
+
+def _is_bare(product: Node) -> bool:
+    """Whether its call would take in nothing that follows it."""
+    following = _sole_user(product)
+    if following and following.kind == "activation":
+        gate = _sole_user(next(iter(product.users)))
+        return gate is not None and gate.name == "mul"
+    return not following or following.name != "add"
+
+
+class Assembly:
+    """`low` is autocast's dtype, or None. Unless it `freezes`, every weight is read as it is."""
+
+    def __init__(self, graph: Graph, low: Any, freezes: bool) -> None:
+        self._low, self._freezes = low, freezes
+        self._instructions: list[Any] = []
+        self._derivations: list[Any] = []
+        self._values: dict[Any, int] = {}
+        self._count = 0
+        # The node that each instruction was written for.
+        self.origins: list[Node] = []
+        *nodes, output = graph.nodes
+        self._positions = {node: i for i, node in enumerate(nodes) if node.op == "placeholder"}
+        nodes = nodes[len(self._positions) :]
+        self._sharing = self._find_sharing(nodes)
+        for node in nodes:
+            self._write(node)
+        outputs = [self._values[node] for node in output.args[0]]
+        self.program = _core.Program(self._instructions, outputs, self._derivations, low)
+
+    def _find_sharing(self, nodes: Sequence[Node]) -> dict[Node, list[Node]]:
+        """Frozen products of one x at one precision become one, so x is converted only once."""
+        groups = defaultdict(list)
+        for node in nodes:
+            kind, operands, *_ = _instruction(node)
+            freeze = kind == "linear" and self._freeze_of(*operands[1:])
+            if freeze and _is_bare(node):
+                groups[operands[0], freeze].append(node)
+        return {n: group for group in groups.values() if len(group) <= _MOST_SHARING for n in group}
+
+    def _freeze_of(self, *operands: Any) -> frozen.Freeze:
+        return self._freezes and frozen.freeze_of(*operands)
+
+    def _add(self, origin: Node, own: Instruction, constant: Any = None, results: int = 1) -> int:
+        inputs = [self._value(origin, operand) for operand in own.operands]
+        self._instructions.append((own.kind, own.name, own.striding, constant, inputs, results))
+        self.origins.append(origin)
+        self._count += results
+        return self._count - results
+
+    def _value(self, reader: Node, operand: Any) -> int:
+        key = operand if isinstance(operand, Node) else repr(operand)
+        if key not in self._values:
+            is_argument = isinstance(operand, Node)
+            own = Instruction("argument" if is_argument else "constant", ())
+            constant = self._positions[operand] if is_argument else operand
+            self._values[key] = self._add(reader, own, constant)
+        return self._values[key]
+
+    def _derive(self, derivation: frozen.Derivation, sources: Sequence[Node | None]) -> int:
+        positions = [None if source is None else self._positions[source] for source in sources]
+        use, fewest_rows, store = derivation
+        self._derivations.append((use, positions, fewest_rows, store))
+        return len(self._derivations) - 1
+
+    def _write(self, node: Node) -> None:
+        own = _instruction(node)
+        if node in self._values or (own.kind in VIEWS and not node.users):
+            return
+        if own.kind in PRODUCTS:
+            self._write_products(self._sharing.get(node, [node]))
+        elif own.kind == "same":
+            self._values[node] = self._value(node, own.operands[0])
+        elif own.kind == "batch_norm":
+            self._write_convolution(node, _instruction(own.operands[0]), own.operands[1:])
+        elif own.kind != "conv":
+            self._values[node] = self._add(node, own)
+        elif getattr(_sole_user(node), "kind", None) != "batch_norm":
+            self._write_convolution(node, own, ())
+
+    def _write_products(self, nodes: Sequence[Node]) -> None:
+        own, operands, parameters = _instruction(nodes[0]), [], []
+        for node in nodes:
+            _, weight, bias = _instruction(node).operands
+            freeze, transposes = self._freeze_of(weight), own.kind != "linear"
+            derivation = freeze and frozen.for_product(freeze, self._low, transposes)
+            operands += [self._derive(derivation, [weight]) if derivation else None, weight, bias]
+            parameters += [weight, bias]
+        together = None
+        if len(nodes) > 1:
+            together = self._derive(frozen.for_product(freeze, self._low, count=2), parameters)
+        own = own._replace(operands=[own.operands[0], together, *operands])
+        first = self._add(nodes[0], own, results=len(nodes))
+        self._values.update({node: first + i for i, node in enumerate(nodes)})
+
+    def _write_convolution(self, node: Node, conv: Instruction, norm: Sequence[Any]) -> None:
+        x, weight, bias, *options = conv.operands
+        sources, eps = ([weight, bias, *norm[:4]], norm[4]) if norm else ([weight], None)
+        freeze = not isinstance(eps, Node) and self._freeze_of(*sources)
+        own = (
+            self._derive(frozen.for_convolution(freeze, self._low, eps), sources)
+            if freeze
+            else None
+        )
+        operands = [x, own, weight, bias, *options, *norm]
+        self._values[node] = self._add(node, conv._replace(operands=operands))

@@ -1,0 +1,226 @@
+"""The instruction that stands for a node in a program. src_cpp/program/instructions.h lists them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Node
+
+from dnnact import _core
+from dnnact.torch._lowering.nodes import arguments, batch_norm_of, name_of
+from dnnact.torch._lowering.products import Conv, Linear
+from dnnact.torch._lowering.steps import Step
+from dnnact.torch._ops import equivalents
+from dnnact.torch._private import examples, shape_of
+
+# These may give their operand's memory, so PyTorch takes them again wherever it sees their result.
+VIEWS = {
+    *("view", "reshape", "flatten", "contiguous", "transpose", "permute", "unsqueeze", "expand"),
+    *("index", "split", "chunk", "unbind", "cast", "same"),
+}
+PRODUCTS = ("linear", "addmm", "matmul")
+POOLS = ("pool", "adaptive_pool", "mean")
+_PARTS = ("split", "chunk", "unbind")
+_PADDINGS = ("constant", "reflect", "replicate", "circular")
+_POSITION, _SLICE, _NEW_AXIS, _ELLIPSIS = range(4)
+
+
+class Instruction(NamedTuple):
+    """Of kind "same", it only passes its operand on. A "batch_norm" joins its convolution."""
+
+    kind: str
+    operands: Sequence[Any]
+    name: str = ""
+    striding: str = "sorted"
+
+
+def _listed(values: Sequence[Any]) -> Sequence[Any]:
+    """Sizes may come one by one, or as a list."""
+    return values[0] if len(values) == 1 and isinstance(values[0], list | tuple) else values
+
+
+def _activation(step: Step, x: Any, name: str, params: Any, in_place: bool = False) -> Any:
+    choices = {"none": 0, "tanh": 1} if name == "gelu" else {}
+    striding = "preserved" if name in ("clip", "relu6") else "sorted"
+    striding = "written out" if len(step.nodes) > 1 else "in place" if in_place else striding
+    return Instruction("activation", [x, *(choices.get(p, p) for p in params)], name, striding)
+
+
+def _of_step(step: Step, operands: Sequence[Any]) -> Any:
+    if isinstance(step, Linear):
+        return Instruction(step.spelling, operands, "linear")
+    if isinstance(step, Conv):
+        x, weight, bias, stride, padding, *rest = operands
+        padding = {"same": None, "valid": 0}.get(padding, "") if type(padding) is str else padding
+        rank = int(step.spelling[4]) + 2
+        operands = [x, weight, bias, rank, stride, padding, *rest]
+        return _core.onednn_version() and Instruction("conv", operands, "conv")
+    if step.compute is equivalents.activate:
+        return _activation(step, *operands)
+    if step.compute is equivalents.attention:
+        fits = operands[4] == 0
+        return fits and Instruction("attention", [*operands[:4], *operands[5:]], "attention")
+    x, name, *rest = operands
+    if step.compute is equivalents.softmax:
+        return Instruction("softmax", [x, *rest], name)
+    if step.compute is equivalents.written_norm:
+        return Instruction("norm", [x, None, *rest], name, "written out")
+    is_one_axis = isinstance(rest[0], list | tuple) and len(rest[0]) == 1
+    return is_one_axis and Instruction("norm", [x, rest[0][0], rest[1], None, *rest[2:]], name)
+
+
+def _arithmetic(node: Node, name: str) -> Any:
+    striding = "in place" if name.endswith("_") else "sorted"
+    is_plain = len(node.args) == 2 and not node.kwargs
+    return is_plain and Instruction("arithmetic", node.args, name.rstrip("_"), striding)
+
+
+def _sized(node: Node, name: str) -> Any:
+    operands = [*node.args[:1], *_listed(node.args[1:])]
+    # Given a dtype, `view` would read the bits in another way.
+    has_sizes = len(operands) > 1 and not isinstance(operands[1], torch.dtype)
+    return has_sizes and not node.kwargs and Instruction(name, operands)
+
+
+def _is_part(node: Node) -> bool:
+    return name_of(node) == "getitem" and type(node.args[1]) is int
+
+
+def _parts_of(node: Any) -> list[Any] | None:
+    """The arguments of a `split` or the like, whose parts are only taken one at a time."""
+    if name_of(node) not in _PARTS or not all(map(_is_part, node.users)):
+        return None
+    sizes = () if name_of(node) == "unbind" else ("sizes",)
+    return arguments(node, "input", *sizes, dim=0)
+
+
+def _index(node: Node, _: str) -> Any:
+    x, index = node.args
+    if name_of(x) in _PARTS:
+        found = _parts_of(x)
+        return found and Instruction(str(name_of(x)), [x, *found[1:], index])
+    subscripts, numbers = [], []
+    for item in index if type(index) is tuple else [index]:
+        if type(item) is slice:
+            subscripts.append(_SLICE)
+            numbers += [item.start, item.stop, item.step]
+        elif item is None or item is ...:
+            subscripts.append(_NEW_AXIS if item is None else _ELLIPSIS)
+        elif type(item) is int:
+            subscripts.append(_POSITION)
+            numbers.append(item)
+        else:
+            return None
+    return Instruction("index", [x, tuple(subscripts), *numbers])
+
+
+def _attribute(node: Node, _: str) -> Any:
+    """A tensor stands for its dtype, where only casts read that."""
+
+    def casts(user: Node) -> bool:
+        is_norm = getattr(user.meta.get("step"), "compute", None) is equivalents.written_norm
+        return (is_norm or name_of(user) == "to") and user.args[0] is not node
+
+    if node.args[1:] == ("T",):
+        return Instruction("permute", [node.args[0], 1, 0])
+    is_dtype = node.args[1:] == ("dtype",) and all(map(casts, node.users))
+    return is_dtype and Instruction("same", node.args[:1])
+
+
+def _cast(node: Node, name: str) -> Any:
+    if not {*node.kwargs} <= {"dtype", "device", "other"}:
+        return None
+    given = [*node.args[1:], *node.kwargs.values(), *[torch.float32] * (name == "float")]
+    cpus = None, "cpu", torch.device("cpu")
+    dtypes = [value for value in given if isinstance(value, Node) or value not in cpus]
+    return len(dtypes) < 2 and Instruction("cast", [node.args[0], (dtypes or node.args)[0]])
+
+
+def _cat(node: Node, _: str) -> Any:
+    found = arguments(node, "tensors", dim=0)
+    fits = found and isinstance(found[0], list | tuple)
+    return found and fits and Instruction("cat", [found[1], *found[0]])
+
+
+def _pad(node: Node, _: str) -> Any:
+    found = arguments(node, "input", "pad", mode="constant", value=None)
+    if not found or found[2] not in _PADDINGS or (found[2] != "constant" and found[3]):
+        return None
+    x, widths, mode, value = found
+    return Instruction("pad", [x, _PADDINGS.index(mode), value or 0.0, *_listed([widths])])
+
+
+def _pool(node: Node, name: str) -> Any:
+    window = {"stride": None, "padding": 0}
+    if name == "max_pool2d":
+        window |= {"dilation": 1, "ceil_mode": False, "return_indices": False}
+        found = arguments(node, "input", "kernel_size", **window)
+        return found and found[-1] is False and Instruction("pool", found, "max_pool")
+    window |= {"ceil_mode": False, "count_include_pad": True, "divisor_override": None}
+    found = arguments(node, "input", "kernel_size", **window)
+    fits = found and found[-1] is None
+    return found and fits and Instruction("pool", [*found[:4], 1, *found[4:6]], "average_pool")
+
+
+def _mean(node: Node, _: str) -> Any:
+    found = arguments(node, "input", "dim", keepdim=False)
+    if not found or not isinstance(found[1], list | tuple) or len(shape_of(found[0])) not in (0, 4):
+        return None
+    is_spatial = len(found[1]) == 2 and {*found[1]} in ({2, 3}, {-2, -1})
+    return is_spatial and Instruction("mean", [found[0], found[2], *found[1]], "average_pool")
+
+
+def _simple(kind: str, *required: str, op: str = "", **optional: Any) -> Callable[..., Any]:
+    def read(node: Node, _: str) -> Any:
+        found = arguments(node, "input", *required, **optional)
+        return found and Instruction(kind, found, op)
+
+    return read
+
+
+_READERS: dict[str | None, Callable[..., Any]] = {
+    **dict.fromkeys(("add", "sub", "mul", "div", "add_", "sub_", "mul_", "div_"), _arithmetic),
+    **dict.fromkeys(("view", "reshape", "permute", "expand"), _sized),
+    **dict.fromkeys(("to", "float", "type_as"), _cast),
+    **dict.fromkeys(("max_pool2d", "avg_pool2d"), _pool),
+    **dict.fromkeys(_PARTS, lambda node, _: _parts_of(node) and Instruction("same", node.args[:1])),
+    "adaptive_avg_pool2d": _simple("adaptive_pool", "output_size", op="average_pool"),
+    "batch_norm": lambda node, _: (own := batch_norm_of(node)) and Instruction("batch_norm", own),
+    "cat": _cat,
+    "contiguous": _simple("contiguous"),
+    "flatten": _simple("flatten", start_dim=0, end_dim=-1),
+    "getattr": _attribute,
+    "getitem": _index,
+    "mean": _mean,
+    "neg": _simple("negate", op="mul"),
+    "pad": _pad,
+    "t": lambda node, _: Instruction("permute", [node.args[0], 1, 0]),
+    "transpose": _simple("transpose", "dim0", "dim1"),
+    "unsqueeze": _simple("unsqueeze", "dim"),
+}
+_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
+def _is_size(value: Any) -> bool:
+    return type(value) is int and abs(value) < 2**63
+
+
+def _fits(operand: Any, may_be_bool: bool) -> bool:
+    """As far as is known before a call. The core checks the rest."""
+    if isinstance(operand, Node):
+        dtypes = (*_FLOATS, torch.bool) if may_be_bool else _FLOATS
+        return all(x.device.type == "cpu" and x.dtype in dtypes for x in examples(operand))
+    if isinstance(operand, list | tuple):
+        return len(operand) <= 64 and all(map(_is_size, operand))
+    is_scalar = operand is None or type(operand) in (bool, float) or _is_size(operand)
+    return is_scalar or any(operand is dtype for dtype in _FLOATS)
+
+
+def instruction_of(node: Node) -> Instruction | None:
+    if step := node.meta.get("step"):
+        found = _of_step(step, node.args[: step.count])
+    else:
+        name = "batch_norm" if "batch_norm" in node.meta else name_of(node)
+        found = name in _READERS and _READERS[name](node, name)
+    fits = found and all(_fits(operand, found.kind == "attention") for operand in found.operands)
+    return found if fits else None
