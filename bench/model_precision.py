@@ -1,7 +1,6 @@
 """The rows of `bench.models` at int8 and bfloat16: each way's time, and its error on real text."""
 
 import contextlib
-import copy
 import functools
 import io
 import os
@@ -15,7 +14,7 @@ import transformers
 
 import dnnact.torch
 from bench import engines
-from bench.model_timing import FirstOutput, exported, seconds_of, take_turns
+from bench.model_timing import FirstOutput, exported, seconds_of, shares, take_turns, ways_of
 from tests.support.int8 import relative_error
 from tests.support.pretrained import BERT, MINILM, SMOL, divergence, load, text_tokens
 
@@ -23,19 +22,11 @@ _TEXT_ROWS = {
     "MiniLM": (MINILM, [(1, 16), (1, 128), (16, 128)]),
     "BERT": (BERT, [(1, 16), (1, 128)]),
 }
+_WAYS = ("freeze", "bfloat16", "int8", "freeze+compile", "bfloat16+compile", "int8+compile")
 _PROMPT, _NEW_TOKENS = 32, 48
 _CALIBRATION_ROWS = 32
 # Python's own manual: other text than the errors are measured on.
 _MANUAL = "\n\n".join(topics.values())
-
-
-def _optimized(model) -> dict:
-    def copied(**options):
-        return dnnact.torch.optimize(copy.deepcopy(model), **options)
-
-    return {"eager": model, "freeze": copied(freeze=True)} | {
-        precision: copied(precision=precision) for precision in ("bfloat16", "int8")
-    }
 
 
 def _onnxruntime_int8(file: bytes):
@@ -91,7 +82,11 @@ def _ctranslate2(source: str):
 def _engines(source: str, model, x) -> dict:
     file, feeds = exported(model, x), {"x": x.numpy()}
     samples = text_tokens(source, _CALIBRATION_ROWS, x.shape[1], _MANUAL).numpy()
-    sessions = {"ONNX Runtime, dynamic": _onnxruntime_int8(file)}
+    sessions = {
+        "ONNX Runtime, float32": engines.onnxruntime(file),
+        "OpenVINO, float32": engines.openvino(file),
+    }
+    sessions["ONNX Runtime, dynamic"] = _onnxruntime_int8(file)
     sessions |= _openvino_ways(file, [*samples.reshape(-1, *x.shape)])
     calls = {name: lambda run=run: run(feeds)[0] for name, run in sessions.items()}
     encoder, tokens = _ctranslate2(source), x.tolist()
@@ -100,30 +95,33 @@ def _engines(source: str, model, x) -> dict:
     }
 
 
+def _measured(calls: dict, errors: dict, options) -> dict:
+    seconds = take_turns(calls, options.rounds)
+    return {"seconds": seconds, "errors": errors, "shares": shares(calls["int8+compile"])}
+
+
 def _text(source: str, size: tuple[int, int], options) -> dict:
     torch.compiler.reset()
     model, x = FirstOutput(load(source)).eval(), text_tokens(source, *size)
-    ways = _optimized(model)
-    ways["int8, compiled"] = torch.compile(
-        copy.deepcopy(model), backend="dnnact", options={"precision": "int8"}, dynamic=False
-    )
+    ways = ways_of(model, *_WAYS)
     calls = {name: functools.partial(way, x) for name, way in ways.items()}
     calls |= {} if options.quick else _engines(source, model, x)
     with torch.inference_mode():
         expected = model(x)
         errors = {name: relative_error(call(), expected) for name, call in calls.items()}
-        return {"seconds": take_turns(calls, options.rounds), "errors": errors}
+        return _measured(calls, errors, options)
 
 
 def _generation(options) -> dict:
-    ways = _optimized(load(SMOL, transformers.AutoModelForCausalLM))
+    ways = ways_of(load(SMOL, transformers.AutoModelForCausalLM), *_WAYS[:3], "int8+compile")
     prompt, text = text_tokens(SMOL, 1, _PROMPT), text_tokens(SMOL, 4, 128)
     settings = {"min_new_tokens": _NEW_TOKENS, "max_new_tokens": _NEW_TOKENS, "do_sample": False}
     calls = {name: functools.partial(m.generate, prompt, **settings) for name, m in ways.items()}
     with torch.inference_mode():
         expected = ways["eager"](text).logits
+        calls["int8+compile"]()
         errors = {name: divergence(model(text).logits, expected) for name, model in ways.items()}
-        return {"seconds": take_turns(calls, options.rounds), "errors": errors}
+        return _measured(calls, errors, options)
 
 
 def _neighbours(count: int = 500) -> dict:
@@ -132,8 +130,7 @@ def _neighbours(count: int = 500) -> dict:
     texts = sorted([text for text in paragraphs if 80 < len(text) < 600][:count], key=len)
     assert len(texts) == count
     tokenizer, found = transformers.AutoTokenizer.from_pretrained(MINILM), {}
-    ways = _optimized(load(MINILM))
-    del ways["freeze"]
+    ways = ways_of(load(MINILM), "bfloat16", "int8")
     ways["PyTorch's quantize_dynamic"] = torch.ao.quantization.quantize_dynamic(load(MINILM))
 
     def embed(model, batch):

@@ -5,26 +5,38 @@ from pathlib import Path
 
 from bench.report import conditions, table
 
-_ENGINES = ("ONNX Runtime", "OpenVINO", "Inductor")
-# The label, the group, a word in the rows' names, the way, what it is held against, the target.
-_TARGETS = [
-    ("`optimize` over eager", "inference", "", "optimize", ["eager"], 1.7),
-    ("Not frozen, text rows", "inference", "tokens", "not frozen", ["eager"], 1.6),
-    ("Not frozen, all rows", "inference", "", "not frozen", ["eager"], "-"),
-    ("`optimize` over the fastest engine", "inference", "", "optimize", _ENGINES, "-"),
-    ("`torch.compile` over eager", "inference", "", "compile", ["eager"], "-"),
-    *[(f"`torch.compile` over {e}", "inference", "", "compile", [e], "-") for e in _ENGINES],
-    ("`torch.compile` over the fastest engine", "inference", "", "compile", _ENGINES, 1.1),
-    ("`generate` over eager", "generate", "", "not frozen", ["eager"], 1.5),
-    ("A training step over eager", "training", "", "not frozen", ["eager"], 1.2),
-]
-_BARS = {
-    "compile": ('torch.compile(backend="dnnact")', "#08519c"),
-    "optimize": ("dnnact.torch.optimize", "#6baed6"),
-    "ONNX Runtime": ("ONNX Runtime", "#525252"),
-    "OpenVINO": ("OpenVINO", "#969696"),
-    "Inductor": ("Inductor", "#cccccc"),
+_FLOAT32 = ("ONNX Runtime", "OpenVINO", "Inductor")
+_INT8 = (
+    "ONNX Runtime, dynamic",
+    "OpenVINO, calibrated",
+    "OpenVINO, compressed weights",
+    "CTranslate2",
+)
+_PEERS = {
+    "eager": ["eager"],
+    "the fastest float32 engine": _FLOAT32,
+    "the fastest int8 engine": _INT8,
+    "OpenVINO in bfloat16": ["OpenVINO, bfloat16"],
 }
+# The rows' label, their group, a word in their names, the way, and what it is held against.
+_MEANS = [
+    *(
+        ("Text and images", "inference", "", way, "eager")
+        for way in ("optimize", "freeze", "freeze+compile", "backend")
+    ),
+    ("Text", "inference", "tokens", "freeze+compile", "the fastest float32 engine"),
+    ("Images", "inference", "224", "freeze+compile", "the fastest float32 engine"),
+    *(("Text", "precision", "", way, "eager") for way in ("int8", "int8+compile")),
+    ("Text", "precision", "", "int8+compile", "the fastest int8 engine"),
+    ("Text", "precision", "", "bfloat16+compile", "OpenVINO in bfloat16"),
+    ("`generate`", "generate", "", "optimize", "eager"),
+    ("A training step", "training", "", "optimize", "eager"),
+]
+_LEGEND = (
+    "`optimize` is that call with no keyword. `freeze` adds `freeze=True`, `bfloat16` and `int8` add"
+    " that `precision`, and `+compile` adds `compile=True`. `backend` is"
+    ' `torch.compile(backend="dnnact")` with frozen weights and fixed shapes.'
+)
 
 
 def _group(results: dict, name: str) -> list[dict]:
@@ -37,12 +49,15 @@ def _medians(row: dict) -> dict[str, float]:
 
 def _summary(results: dict) -> str:
     lines = []
-    for label, group, word, way, peers, target in _TARGETS:
-        rows = [_medians(row) for row in _group(results, group) if word in row["name"]]
+    for label, group, word, way, against in _MEANS:
+        rows, peers = (
+            [_medians(r) for r in _group(results, group) if word in r["name"]],
+            _PEERS[against],
+        )
         if ratios := [min(map(t.get, peers)) / t[way] for t in rows if set(peers) <= set(t)]:
             figures = f"{statistics.geometric_mean(ratios):.2f}", f"{min(ratios):.2f}"
-            lines.append([label, str(len(ratios)), *figures, str(target)])
-    return table(["Speed-up", "Rows", "Mean", "Worst row", "Target"], lines) if lines else ""
+            lines.append([f"{label}: `{way}` over {against}", str(len(ratios)), *figures])
+    return table(["Speed-up", "Rows", "Mean", "Worst row"], lines) if lines else ""
 
 
 def _cell(times: dict, way: str) -> str:
@@ -69,7 +84,7 @@ def _precisions(rows: list[dict], unit: str) -> str:
 
 
 def markdown(results: dict) -> str:
-    parts = ["# Whole models", conditions(results), *filter(None, [_summary(results)])]
+    parts = ["# Whole models", conditions(results), _LEGEND, *filter(None, [_summary(results)])]
     for group, unit in [("precision", "relative error"), ("precision generate", "KL divergence")]:
         if rows := _group(results, group):
             parts.append(_precisions(rows, unit))
@@ -82,9 +97,10 @@ def markdown(results: dict) -> str:
     parts += [
         _times(rows) for g in ("inference", "generate", "training") if (rows := _group(results, g))
     ]
-    if rows := [row for row in results["rows"] if "shares" in row]:
-        lines = [[row["name"], *(f"{s:.0%}" for s in row["shares"].values())] for row in rows]
-        parts.append(table(["Where the time goes after `optimize`", *rows[0]["shares"]], lines))
+    for group, way in [("inference", "freeze+compile"), ("precision", "int8+compile")]:
+        if rows := [r for r in results["rows"] if "shares" in r and r["group"].startswith(group)]:
+            lines = [[row["name"], *(f"{s:.0%}" for s in row["shares"].values())] for row in rows]
+            parts.append(table([f"Where the time goes in `{way}`", *rows[0]["shares"]], lines))
     if rows := _group(results, "start-up"):
         for title, key in (("First call, s", "seconds"), ("Peak resident memory, MiB", "MiB")):
             lines = [
@@ -94,23 +110,42 @@ def markdown(results: dict) -> str:
     return "\n\n".join(parts) + "\n"
 
 
+# The label, the colour and the marker.
+_POINTS = {
+    "eager": ("PyTorch", "#b2182b", "o"),
+    "freeze+compile": ("dnnact, float32", "#08519c", "o"),
+    "bfloat16+compile": ("dnnact, bfloat16", "#08519c", "D"),
+    "int8+compile": ("dnnact, int8", "#08519c", "s"),
+    "ONNX Runtime, float32": ("ONNX Runtime, float32", "#252525", "o"),
+    "ONNX Runtime, dynamic": ("ONNX Runtime, int8", "#252525", "s"),
+    "OpenVINO, float32": ("OpenVINO, float32", "#969696", "o"),
+    "OpenVINO, bfloat16": ("OpenVINO, bfloat16", "#969696", "D"),
+    "OpenVINO, compressed weights": ("OpenVINO, int8 weights", "#969696", "^"),
+    "OpenVINO, calibrated": ("OpenVINO, calibrated int8", "#969696", "s"),
+    "CTranslate2": ("CTranslate2, int8", "#41ab5d", "s"),
+}
+
+
 def chart(results: dict, path: Path) -> None:
+    """Speed against error, each as a mean over the text rows."""
     from matplotlib import pyplot, rcParams
 
-    if not (rows := _group(results, "inference")):
+    if not (rows := _group(results, "precision")):
         return
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "dnnact"})
-    figure, axes = pyplot.subplots(figsize=(9, 3), layout="constrained")
-    times = [*map(_medians, rows)]
-    for i, (way, (label, color)) in enumerate(_BARS.items()):
-        if way in times[0]:
-            places = [place + (i - 2) * 0.17 for place in range(len(rows))]
-            axes.bar(places, [t["eager"] / t[way] for t in times], 0.16, color=color, label=label)
-    axes.axhline(1, color="#b2182b", linewidth=1)
-    axes.set_xticks(range(len(rows)), [row["name"].replace(", ", "\n") for row in rows])
+    figure, axes = pyplot.subplots(figsize=(8, 3.2), layout="constrained")
+    for way, (label, color, marker) in _POINTS.items():
+        if way in rows[0]["seconds"]:
+            speed = statistics.geometric_mean(t["eager"] / t[way] for t in map(_medians, rows))
+            error = 100 * statistics.mean(row["errors"][way] for row in rows)
+            axes.scatter(error, speed, 60, color, marker, label=label, clip_on=False, zorder=3)
+    axes.set_xscale("symlog", linthresh=1, linscale=0.5)
+    axes.set_xticks([0, 1, 3, 10, 30], ["0", "1%", "3%", "10%", "30%"])
+    axes.set(xlim=(-0.15, 50), ylim=(0, None), xlabel="Error of the last hidden state")
     axes.yaxis.set_major_formatter("{x:g}x")
     axes.set_ylabel("Speed over eager PyTorch")
-    axes.set_title(f"float32 on {results['machine']}", fontsize=9)
+    axes.set_title(f"MiniLM and BERT on {results['machine']}; dnnact with compile=True", fontsize=9)
+    axes.grid(color="#eeeeee")
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside lower center", ncols=len(_BARS), frameon=False, fontsize=9)
+    figure.legend(loc="outside right center", frameon=False, fontsize=9)
     figure.savefig(path, metadata={"Date": None})

@@ -1,10 +1,21 @@
 """Timing whole models, and getting them to the other engines."""
 
+import copy
 import io
 import random
 import time
+from collections import Counter
 
 import torch
+
+import dnnact.torch
+
+_SETTINGS = {
+    "optimize": {},
+    "freeze": {"freeze": True},
+    "bfloat16": {"precision": "bfloat16"},
+    "int8": {"precision": "int8"},
+}
 
 
 class FirstOutput(torch.nn.Module):
@@ -14,6 +25,32 @@ class FirstOutput(torch.nn.Module):
 
     def forward(self, x):
         return self.model(x)[0]
+
+
+def optimized(model, way: str):
+    """In place. A way is named as `dnnact.torch.compare` names it, such as "int8+compile"."""
+    name, _, compiles = way.partition("+")
+    return dnnact.torch.optimize(model, **_SETTINGS[name], compile=bool(compiles))
+
+
+def ways_of(model, *names: str) -> dict:
+    return {"eager": model} | {name: optimized(copy.deepcopy(model), name) for name in names}
+
+
+def shares(call) -> dict[str, float]:
+    """From dnnact's own timing, since PyTorch's profiler would double a short row's time."""
+    with dnnact.Cache() as cache:
+        call()
+        before, total = cache.snapshot()["entries"], seconds_of(call)
+        while total < 1.5:
+            total += seconds_of(call)
+    found = Counter({"products": 0, "attention": 0, "other operations": 0})
+    parts = {"linear": "products", "conv": "products", "attention": "attention"}
+    for sign, entries in ((1, cache.snapshot()["entries"]), (-1, before)):
+        for entry in entries:
+            found[parts.get(entry["op"], "other operations")] += sign * entry["run_seconds"]
+    found["the rest"] = max(total - found.total(), 0)
+    return {part: round(seconds / found.total(), 3) for part, seconds in found.items()}
 
 
 def exported(model, x) -> bytes:

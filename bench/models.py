@@ -1,7 +1,6 @@
 """Real models end to end: `python -m bench.models`. docs/benchmarks.md gives the method."""
 
 import argparse
-import copy
 import importlib.metadata
 import json
 import multiprocessing
@@ -9,7 +8,6 @@ import re
 import shlex
 import sys
 import warnings
-from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -20,20 +18,30 @@ from tqdm import tqdm
 import dnnact.torch
 from bench import engines, model_precision, model_report
 from bench.__main__ import machine
-from bench.model_timing import FirstOutput, exported, seconds_of, take_turns
+from bench.model_timing import (
+    FirstOutput,
+    exported,
+    optimized,
+    seconds_of,
+    shares,
+    take_turns,
+    ways_of,
+)
 from dnnact import _core
 from tests.support.memory import resident
-from tests.support.pretrained import BERT, SMOL, WHISPER, load, minilm, resnet, tokens
+from tests.support.pretrained import BERT, SMOL, WHISPER, load, minilm, mobilenet, resnet, tokens
 
 _MODELS = {
     "MiniLM": minilm,
     "BERT": lambda: load(BERT),
     "ResNet-50": resnet,
+    "MobileNetV2": mobilenet,
 }
 _INFERENCE = {
     "MiniLM": [(1, 16), (1, 128), (16, 128)],
     "BERT": [(1, 16), (1, 128)],
     "ResNet-50": [(1,), (8,)],
+    "MobileNetV2": [(1,)],
 }
 _GENERATORS = {
     "distilgpt2": ("distilbert/distilgpt2", torch.float32),
@@ -53,29 +61,13 @@ def _engines(model, x) -> dict:
     return {"ONNX Runtime": lambda: runtime(feeds)[0], "OpenVINO": lambda: openvino(feeds)[0]}
 
 
-def _shares(call) -> dict[str, float]:
-    """From dnnact's own timing, since PyTorch's profiler would double a short row's time."""
-    with dnnact.Cache() as cache:
-        total = seconds_of(call)
-        while total < 1.5:
-            total += seconds_of(call)
-    found = Counter({"products": 0, "attention": 0, "rest of dnnact": 0})
-    parts = {"linear": "products", "conv": "products", "attention": "attention"}
-    for entry in cache.snapshot()["entries"]:
-        found[parts.get(entry["op"], "rest of dnnact")] += entry["run_seconds"]
-    found["rest of PyTorch, and Python"] = max(total - found.total(), 0)
-    return {part: round(seconds / found.total(), 3) for part, seconds in found.items()}
-
-
 def _inference(model, x, options) -> dict:
     torch.compiler.reset()
     calls = {} if options.quick else _engines(model, x)
-    ways = {
-        "eager": model,
-        "optimize": dnnact.torch.optimize(copy.deepcopy(model), freeze=True),
-        "not frozen": dnnact.torch.optimize(copy.deepcopy(model)),
-        "compile": torch.compile(model, backend="dnnact", options={"freeze": True}, dynamic=False),
-    }
+    ways = ways_of(model, "optimize", "freeze", "freeze+compile")
+    ways["backend"] = torch.compile(
+        model, backend="dnnact", options={"freeze": True}, dynamic=False
+    )
     if not options.quick:
         ways["Inductor"] = torch.compile(model, dynamic=False)
     calls |= {name: lambda way=way: way(x) for name, way in ways.items()}
@@ -83,13 +75,16 @@ def _inference(model, x, options) -> dict:
         expected = model(x)
         for call in calls.values():
             torch.testing.assert_close(torch.as_tensor(call()), expected, atol=1e-3, rtol=0)
-        return {"seconds": take_turns(calls, options.rounds), "shares": _shares(calls["optimize"])}
+        return {
+            "seconds": take_turns(calls, options.rounds),
+            "shares": shares(calls["freeze+compile"]),
+        }
 
 
 def _generation(name: str, batch: int, options) -> dict:
     source, dtype = _GENERATORS[name]
     plain, prompt = load(source, transformers.AutoModelForCausalLM, dtype), tokens(batch, _PROMPT)
-    ways = {"eager": plain, "not frozen": dnnact.torch.optimize(copy.deepcopy(plain))}
+    ways = ways_of(plain, "optimize")
     lengths = {"min_new_tokens": _NEW_TOKENS, "max_new_tokens": _NEW_TOKENS}
     calls = {
         name: lambda model=model: model.generate(prompt, **lengths, do_sample=False, pad_token_id=0)
@@ -100,10 +95,7 @@ def _generation(name: str, batch: int, options) -> dict:
         assert (got - expected).float().norm() < (
             0.1 if dtype is torch.bfloat16 else 1e-4
         ) * expected.float().norm()
-        return {
-            "seconds": take_turns(calls, options.rounds),
-            "shares": _shares(calls["not frozen"]),
-        }
+        return {"seconds": take_turns(calls, options.rounds)}
 
 
 def _long_input(name: str, options) -> dict:
@@ -114,12 +106,11 @@ def _long_input(name: str, options) -> dict:
     else:
         plain, x = load(SMOL, transformers.AutoModelForCausalLM), tokens(1, 512)
         settings = {"max_new_tokens": 1}
-    ways = {"eager": plain, "not frozen": dnnact.torch.optimize(copy.deepcopy(plain))}
+    ways = ways_of(plain, "optimize")
     calls = {name: lambda m=m: m.generate(x, **settings) for name, m in ways.items()}
     with torch.inference_mode():
         torch.testing.assert_close(*(call() for call in calls.values()))
-        shares = _shares(calls["not frozen"])
-        return {"seconds": take_turns(calls, options.rounds), "shares": shares}
+        return {"seconds": take_turns(calls, options.rounds)}
 
 
 def _training(options) -> dict:
@@ -137,7 +128,7 @@ def _training(options) -> dict:
         return step
 
     x = tokens(8, 64)
-    calls = {"eager": step_of(minilm()), "not frozen": step_of(dnnact.torch.optimize(minilm()))}
+    calls = {"eager": step_of(minilm()), "optimize": step_of(dnnact.torch.optimize(minilm()))}
     for _ in range(2):
         torch.testing.assert_close(*(call() for call in calls.values()), atol=0, rtol=1e-3)
     # A turn is a single step, and steps vary by more than the two ways differ.
@@ -146,13 +137,11 @@ def _training(options) -> dict:
 
 def _first_call(name: str, way: str) -> dict[str, float]:
     """In a process of its own."""
-    model, x = _MODELS[name](), _input(_INFERENCE[name][1])
-    if way in ("optimize", "not frozen"):
-        dnnact.torch.optimize(model, freeze=way == "optimize")
-    elif way == "compile":
-        model.compile(backend="dnnact", options={"freeze": True})
+    model, x = _MODELS[name](), _input(_INFERENCE[name][:2][-1])
+    if way.startswith("backend"):
+        model.compile(backend="eager", dynamic=way.endswith("dynamic") or None)
     elif way != "eager":
-        model.compile(backend="eager")
+        optimized(model, way)
     with torch.inference_mode():
         seconds = [seconds_of(lambda: model(x)) for _ in range(3)]
     return {"seconds": round(seconds[0], 2), "MiB": resident("VmHWM") >> 20}
@@ -160,7 +149,14 @@ def _first_call(name: str, way: str) -> dict[str, float]:
 
 def _start_up(name: str) -> dict:
     found = {}
-    for way in ("eager", "not frozen", "optimize", "compile", 'backend="eager"'):
+    for way in (
+        "eager",
+        "optimize",
+        "freeze",
+        "freeze+compile",
+        'backend="eager"',
+        'backend="eager", dynamic',
+    ):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             found[way] = pool.submit(_first_call, name, way).result()
     return {"ways": found}

@@ -6,8 +6,8 @@ from dnnact._types import Op
 
 # By the core's name, such as "gelu" or "bias_activation:gelu".
 OPERATIONS = _core.operations()
-# Only programs pool, and no function stands for that.
-TRAITS = {name: traits for name, traits in OPERATIONS.items() if not name.endswith("_pool")}
+_FOR_PROGRAMS = ("max_pool", "average_pool", "rotary")
+TRAITS = {name: traits for name, traits in OPERATIONS.items() if name not in _FOR_PROGRAMS}
 PUBLIC_NAMES = tuple(dict.fromkeys(name.partition(":")[0] for name in TRAITS))
 # The functions that take an activation, which is part of the core's name.
 FUSIONS = tuple(dict.fromkeys(name.partition(":")[0] for name in TRAITS if ":" in name))

@@ -2,7 +2,7 @@
 
 import contextlib
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -140,8 +140,8 @@ def compile_error() -> type[Exception]:
     return torch._dynamo.exc.TorchDynamoException
 
 
-def compile_settings() -> Callable[[], Any]:
-    """Makes the context in which a whole model is compiled, and called."""
+def compile_settings() -> Sequence[Callable[[], Callable[[], None]]]:
+    """For compiling a whole model. Each makes some, and returns what undoes them."""
     from torch._dynamo import config
     from torch.fx.experimental import _config as shapes
 
@@ -153,13 +153,8 @@ def compile_settings() -> Callable[[], Any]:
     }
     known = {name: value for name, value in wanted.items() if hasattr(config, name)}
 
-    @contextlib.contextmanager
-    def settings() -> Iterator[None]:
-        # Sizes that are equal by chance must not be taken for one.
-        with config.patch(known), shapes.patch(use_duck_shape=False):
-            yield
-
-    return settings
+    # Sizes that are equal by chance must not be taken for one. `patch` would cost 0.1 ms a call.
+    return config._make_closure_patcher(**known), shapes._make_closure_patcher(use_duck_shape=False)
 
 
 def guard_forward(kind: Any) -> None:

@@ -7,6 +7,7 @@
 #include "ops/elementwise/operations.h"
 #include "ops/linear/operations.h"
 #include "ops/pooling/operations.h"
+#include "ops/rotary/operations.h"
 #include "ops/rowwise/operations.h"
 
 namespace dnnact {
@@ -20,6 +21,7 @@ const std::vector<Operation>& catalog() {
     rowwise::add_operations(*operations);
     attention::add_operations(*operations);
     pooling::add_operations(*operations);
+    rotary::add_operations(*operations);
     return operations;
   }();
   return all;

@@ -47,11 +47,17 @@ void append_fingerprint(const View& view, std::string& bytes) {
   if (first == 0) return append_values(view.data, row, view.dtype, bytes);
 
   const int64_t last = view.shape[0] - 1;
+  const auto part_at = [&](int64_t i) {
+    return view.data + last * i / (kRowsInPart - 1) * view.strides[0];
+  };
+  // A frozen weight is seldom in any cache, so its misses should overlap.
+  for (int64_t i = 0; i < kRowsInPart; ++i) {
+    __builtin_prefetch(part_at(i));
+    __builtin_prefetch(part_at(i) + (std::min(row[0].size, kPartItems) - 1) * row[0].stride);
+  }
   append_values(view.data + last / 2 * view.strides[0], row, view.dtype, bytes);
   const Runs part{{std::min(row[0].size, kPartItems), row[0].stride}};
-  for (int64_t i = 0; i < kRowsInPart; ++i)
-    append_values(view.data + last * i / (kRowsInPart - 1) * view.strides[0], part, view.dtype,
-                  bytes);
+  for (int64_t i = 0; i < kRowsInPart; ++i) append_values(part_at(i), part, view.dtype, bytes);
 }
 
 }  // namespace dnnact

@@ -53,8 +53,8 @@ Tensor* fused(Planner& planner, Tensor& first, Tensor& other, DType dtype) {
   if (const auto call = name == "add" ? with_addend(planner, first, other) : std::nullopt)
     return &planner.defer(*call, dtype, first.shape());
   Deferred gate = *first.deferred;
-  if (name != "mul" || gate.kind != Deferred::kActivation || gate.source->gated == nullptr ||
-      first.shape() != other.shape() || &first == &other)
+  if (name != "mul" || gate.kind != Deferred::kActivation || first.shape() != other.shape() ||
+      &first == &other)
     return nullptr;
   gate.op = gate.source->gated;
   gate.inputs.push_back(&planner.computed(other));
@@ -62,10 +62,7 @@ Tensor* fused(Planner& planner, Tensor& first, Tensor& other, DType dtype) {
 }
 
 Tensor& call_on_pair(Planner& planner, Tensor& a, Tensor& b) {
-  const Operation& op = *planner.instruction().op;
-  require(op.parameters.size() == 1 && op.parameters[0].kind == ParameterKind::kOptionalAxis,
-          op.name, " is not arithmetic");
-  Key key(op);
+  Key key(*planner.instruction().op);
   key.add_parameter({});
   return planner.schedule().call(key, {&planner.computed(a), &planner.computed(b)});
 }
@@ -91,11 +88,8 @@ Value parameter_value(const Planner& planner, int i, const Parameter& parameter)
 }
 
 // A key for an operation that has one parameter.
-Key key_with(const Planner& planner, ParameterKind kind, const Value& value) {
-  const Operation* op = planner.instruction().op;
-  require(op != nullptr && op->parameters.size() == 1 && op->parameters[0].kind == kind,
-          "the operation does not suit the instruction");
-  Key key = planner.key_for(*op);
+Key key_with(const Planner& planner, const Value& value) {
+  Key key = planner.key_for(*planner.instruction().op);
   key.add_parameter(value);
   return key;
 }
@@ -137,6 +131,27 @@ void negate(Planner& planner) {
                strides::sorted(x.shape(), {x.in_torch()}));
 }
 
+void rotary(Planner& planner) {
+  Tensor& x = planner.tensor(0);
+  Tensor& cos = planner.tensor(1);
+  Tensor& sin = planner.tensor(2);
+  const Dims& shape = x.shape();
+  require(!shape.empty() && shape.back() / 2 == planner.integer(3) && cos.dtype() == sin.dtype(),
+          "the rotary embedding is unusual");
+  // `cat` might otherwise take the halves for channels-last images.
+  require(x.strides.back() == 1 && shape.back() > 2, kUnusual);
+  const DType dtype = promote(x.dtype(), cos.dtype());
+  Key key(*planner.instruction().op);
+  Tensor& y =
+      planner.schedule().call(key, {&planner.converted(x, dtype), &planner.converted(cos, dtype),
+                                    &planner.converted(sin, dtype)});
+  const Dims first = strides::sorted(
+      shape, {{shape, strides_as(x, dtype)}, {cos.shape(), strides_as(cos, dtype)}});
+  const Dims second = strides::sorted(
+      shape, {{shape, strides::dense(shape)}, {sin.shape(), strides_as(sin, dtype)}});
+  planner.give(y, strides::sorted(shape, {{shape, first}, {shape, second}}));
+}
+
 void activation(Planner& planner) {
   const Instruction& own = planner.instruction();
   Tensor& x = planner.lazy_tensor(0);
@@ -148,7 +163,7 @@ void activation(Planner& planner) {
       x.deferred != nullptr && !x.deferred->has_activation ? x.deferred : nullptr;
   const bool is_conv = product != nullptr && product->kind == Deferred::kConv;
   // A gate is one pass either way, and its two products may be one call.
-  if (product != nullptr && own.linear != nullptr && (is_conv || own.use != Instruction::kAsGate)) {
+  if (product != nullptr && (is_conv || own.use != Instruction::kAsGate)) {
     for (const Value& option : product->parameters) call.parameters.push_back(option);
     call = {product->kind,
             product->source,
@@ -166,7 +181,7 @@ void activation(Planner& planner) {
 void softmax(Planner& planner) {
   Tensor& x = planner.tensor(0);
   wrapped(planner.integer(1), x.rank());
-  Key key = key_with(planner, ParameterKind::kAxis, {planner.integer(1)});
+  Key key = key_with(planner, {planner.integer(1)});
   planner.give(planner.schedule().call(key, {&x}), strides::dense(x.shape()));
 }
 
@@ -194,8 +209,7 @@ void norm(Planner& planner) {
   // The default eps of a half differs between PyTorch's versions.
   const bool has_default = planner.is_none(2) && !is_half && !is_written_out && !is_one_kernel;
   const double least = x.dtype() == DType::kFloat64 ? DBL_EPSILON : FLT_EPSILON;
-  Key key =
-      key_with(planner, ParameterKind::kReal, {word_of(has_default ? least : planner.real(2))});
+  Key key = key_with(planner, {word_of(has_default ? least : planner.real(2))});
   planner.give(planner.converted(planner.schedule().call(key, inputs), x.dtype()), strides);
 }
 
@@ -224,7 +238,6 @@ void attention(Planner& planner) {
       key.rank() == query.rank() &&
           (planner.flag(6) ? heads >= 0 : heads < 0 || key.shape()[heads] == query.shape()[heads]),
       "the heads are broadcast");
-  require(planner.instruction().name == "attention", "the operation does not suit the instruction");
   Key own = planner.key_for(*planner.instruction().op);
   own.add_parameter({is_causal ? 1 : 0});
   own.add_parameter(planner.is_none(5) ? Value{} : Value{word_of(planner.real(5))});

@@ -33,6 +33,7 @@ enum Padding : uint8_t { kConstant, kReflect, kReplicate, kCircular };
 // arithmetic.cpp
 void arithmetic(Planner& planner);  // two tensors, or a tensor and a number
 void negate(Planner& planner);      // x
+void rotary(Planner& planner);      // x, cos, sin, and half the length of a row
 void activation(Planner& planner);  // x, parameters...
 void softmax(Planner& planner);     // x, an axis
 void norm(Planner& planner);        // x, the row's length, eps, a dtype, the weight, any bias

@@ -129,7 +129,7 @@ Tensor& Planner::defer(const Deferred& call, DType dtype, const Dims& shape) {
   Tensor& tensor = schedule_.add_tensor();
   tensor.view.dtype = dtype;
   tensor.view.shape = shape;
-  tensor.deferred = &deferred_.emplace_back(call);
+  tensor.deferred = &deferred_.add(call);
   return tensor;
 }
 

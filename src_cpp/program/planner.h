@@ -82,7 +82,7 @@ class Planner {
 
   void give(const Operand& operand) { values_.push_back(&operand); }
   void give(Tensor& tensor, const Dims& strides);
-  Operand& add_operand() { return operands_.emplace_back(); }
+  Operand& add_operand() { return operands_.add(); }
 
   // A key with the backend that the user has chosen. Small steps between calls take `auto`.
   Key key_for(const Operation& op) const;
@@ -104,8 +104,8 @@ class Planner {
   const Backend backend_;
   const Instruction* current_ = nullptr;
   std::vector<const Operand*> values_;
-  std::deque<Operand> operands_;
-  std::deque<Deferred> deferred_;
+  Arena<Operand> operands_;
+  Arena<Deferred> deferred_;
 };
 
 // With these strides in elements.

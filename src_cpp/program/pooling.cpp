@@ -22,9 +22,7 @@ Tensor& images_of(Planner& planner) {
 }
 
 Tensor& pooled(Planner& planner, Tensor& x, const Windows& windows) {
-  const Instruction& own = planner.instruction();
-  require(own.name == "max_pool" || own.name == "average_pool", kMisfit);
-  Key key(*own.op);
+  Key key(*planner.instruction().op);
   for (const Dims* sizes : {&windows.kernel, &windows.stride, &windows.padding, &windows.dilation})
     key.add_parameter(*sizes);
   key.add_parameter({windows.rounds_up ? 1 : 0});

@@ -212,8 +212,7 @@ void conv(Planner& planner) {
   const Instruction& own = planner.instruction();
   Tensor& x = planner.tensor(kImages);
   const Weights plain{&planner.tensor(kFilters), planner.optional_tensor(kOffsets)};
-  require(own.name == "conv" && x.rank() == planner.integer(kRank) && x.rank() > 2 &&
-              plain.weight->rank() == x.rank(),
+  require(x.rank() == planner.integer(kRank) && x.rank() > 2 && plain.weight->rank() == x.rank(),
           kMisfit);
   const DType dtype = checked_dtype(planner, x, plain);
   // The plan would refuse too, but only after the weight has been packed.

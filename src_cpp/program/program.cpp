@@ -14,8 +14,7 @@ constexpr int kMostResults = 64;
 struct Kind {
   const char* name;
   void (*plan)(Planner&);
-  // How many inputs the operation that it names must have. 0 if it names none, or checks itself.
-  size_t inputs_of_op = 0;
+  const char* operations = "";  // that it may name
 };
 
 constexpr Kind kKinds[] = {
@@ -36,19 +35,20 @@ constexpr Kind kKinds[] = {
     {"cast", cast},
     {"cat", cat},
     {"pad", pad},
-    {"arithmetic", arithmetic, 2},
-    {"negate", negate, 2},
-    {"activation", activation, 1},
-    {"softmax", softmax, 1},
-    {"norm", norm},
-    {"attention", attention, 4},
-    {"linear", linear, 4},
-    {"addmm", addmm, 4},
-    {"matmul", matmul, 4},
-    {"conv", conv, 4},
-    {"pool", pool, 1},
-    {"adaptive_pool", adaptive_pool, 1},
-    {"mean", mean, 1},
+    {"arithmetic", arithmetic, "add sub mul div"},
+    {"negate", negate, "mul"},
+    {"rotary", rotary, "rotary"},
+    {"activation", activation},
+    {"softmax", softmax, "softmax log_softmax"},
+    {"norm", norm, "layer_norm rms_norm"},
+    {"attention", attention, "attention"},
+    {"linear", linear, "linear"},
+    {"addmm", addmm, "linear"},
+    {"matmul", matmul, "linear"},
+    {"conv", conv, "conv"},
+    {"pool", pool, "max_pool average_pool"},
+    {"adaptive_pool", adaptive_pool, "average_pool"},
+    {"mean", mean, "average_pool"},
 };
 
 void resolve(Instruction& instruction) {
@@ -57,13 +57,18 @@ void resolve(Instruction& instruction) {
   if (kind == std::end(kKinds)) refuse(Fault::kValue, "unknown instruction ", instruction.kind);
   instruction.plan = kind->plan;
   instruction.op = operation_named(instruction.name);
-  if (kind->inputs_of_op > 0 &&
-      (instruction.op == nullptr || instruction.op->inputs.size() != kind->inputs_of_op))
+  if (kind->plan == activation) {
+    instruction.linear = operation_named("linear:" + instruction.name);
+    instruction.conv = operation_named("conv:" + instruction.name);
+    instruction.gated = operation_named("gated_activation:" + instruction.name);
+  }
+  const std::string names = std::string(" ") + kind->operations + " ";
+  const bool is_known = instruction.op != nullptr || instruction.name.empty();
+  const bool is_listed =
+      instruction.linear != nullptr ||
+      (kind->plan != activation && names.find(" " + instruction.name + " ") != std::string::npos);
+  if (!is_known || !is_listed)
     refuse(Fault::kValue, "'", instruction.name, "' is no operation for ", instruction.kind);
-  if (kind->plan != activation) return;
-  instruction.linear = operation_named("linear:" + instruction.name);
-  instruction.conv = operation_named("conv:" + instruction.name);
-  instruction.gated = operation_named("gated_activation:" + instruction.name);
 }
 
 }  // namespace

@@ -15,6 +15,8 @@ class Planner;
 
 // What an instruction reads or gives.
 struct Operand {
+  Operand() {}  // NOLINT(modernize-use-equals-default): must not zero the list's storage
+
   enum Kind : uint8_t { kNone, kFlag, kInteger, kIntegers, kReal, kDType, kTensor };
 
   Kind kind = kNone;

@@ -8,14 +8,14 @@
 namespace dnnact::program {
 
 void Schedule::borrow(Tensor& tensor) {
-  tensor.storage = &storages_.emplace_back();
+  tensor.storage = &storages_.add();
   tensor.storage->data = tensor.view.data;
 }
 
 Tensor& Schedule::allocate(const Layout& layout) {
   Tensor& tensor = add_tensor();
   static_cast<Layout&>(tensor.view) = layout;
-  tensor.storage = &storages_.emplace_back();
+  tensor.storage = &storages_.add();
   tensor.storage->bytes = element_count(layout.shape) * size_of(layout.dtype);
   if (tensor.storage->bytes == 0) refuse(Fault::kUnsupported, "a tensor is empty");
   bytes_ = std::max(bytes_, tensor.storage->bytes);
@@ -53,15 +53,16 @@ void Schedule::copy(Tensor& from, Tensor& to) {
 
 void Schedule::add(Cache::PlanPtr plan, Kernel kernel, const Tensors& tensors) {
   for (const Tensor* tensor : tensors) {
-    if (tensor != nullptr) tensor->storage->last_task = tasks_.size();
+    if (tensor != nullptr) tensor->storage->last_task = task_count_;
   }
-  tasks_.push_back({std::move(plan), kernel, tensors});
+  tasks_.add(Task{std::move(plan), kernel, tensors});
+  ++task_count_;
 }
 
 bool Schedule::is_long() const {
   constexpr size_t kFewTasks = 8;
   constexpr int64_t kFewBytes = 64 << 10;
-  return has_long_call_ || tasks_.size() > kFewTasks || bytes_ > kFewBytes;
+  return has_long_call_ || task_count_ > kFewTasks || bytes_ > kFewBytes;
 }
 
 // The lookup is made again, since earlier calls of this run may have stored or evicted the plan.
@@ -78,7 +79,7 @@ void Schedule::run_plan(const Runner& runner, const Plan& plan, Views& views) {
 
 void Schedule::run(const Runner& runner) {
   size_t position = 0;
-  for (const Task& task : tasks_) {
+  tasks_.for_each([&](const Task& task) {
     runner.poll();
     Views views;
     for (Tensor* tensor : task.tensors) {
@@ -99,7 +100,7 @@ void Schedule::run(const Runner& runner) {
         tensor->storage->buffer.reset();
     }
     ++position;
-  }
+  });
 }
 
 }  // namespace dnnact::program

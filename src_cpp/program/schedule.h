@@ -2,9 +2,9 @@
 // allocated until all of it has been accepted.
 #pragma once
 
-#include <deque>
 #include <memory>
 
+#include "base/arena.h"
 #include "call/lookup.h"
 #include "program/strides.h"
 #include "runtime/pool.h"
@@ -60,8 +60,8 @@ class Schedule {
   Schedule(const calls::Host& host, Cache& cache) : host_(host), cache_(cache) {}
 
   // With no memory yet.
-  Tensor& add_tensor() { return tensors_.emplace_back(); }
-  Tensor& alias(const Tensor& tensor) { return tensors_.emplace_back(tensor); }
+  Tensor& add_tensor() { return tensors_.add(); }
+  Tensor& alias(const Tensor& tensor) { return tensors_.add(tensor); }
   // Its view must stay valid until the run ends.
   void borrow(Tensor& tensor);
   Tensor& allocate(const Layout& layout);
@@ -90,10 +90,11 @@ class Schedule {
   const calls::Host& host_;
   Cache& cache_;
   calls::Unstored unstored_;
-  std::deque<Tensor> tensors_;
-  std::deque<Storage> storages_;
-  std::deque<Task> tasks_;
-  int64_t bytes_ = 0;
+  Arena<Tensor> tensors_;
+  Arena<Storage> storages_;
+  Arena<Task> tasks_;
+  size_t task_count_ = 0;
+  int64_t bytes_ = 0;  // of the largest buffer
   bool has_long_call_ = false;
 };
 

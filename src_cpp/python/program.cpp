@@ -149,7 +149,7 @@ class Arguments final : public program::Arguments {
     const py::object found = derived(derivation.use, sources, derivation.store);
     if (found.is_none()) return {};
     const py::tuple parts(found);
-    Array& weight = held_.emplace_back();
+    Array& weight = held_.add();
     if (!read_packed(parts[0], weight)) refuse(Fault::kType, "a frozen weight must be packed");
     return {weight.view.packed, parts[1].is_none() ? nullptr : &read_tensor(parts[1]).view};
   }
@@ -172,7 +172,7 @@ class Arguments final : public program::Arguments {
 
   const Array& read_tensor(py::handle object) {
     if (!program_.is_tensor(object)) refuse(Fault::kUnsupported, "a weight is not a plain tensor");
-    Array& array = held_.emplace_back();
+    Array& array = held_.add();
     array.is_mask = true;
     try {
       read_array(object, "a tensor", array);
@@ -188,7 +188,7 @@ class Arguments final : public program::Arguments {
   const Program& program_;
   const py::tuple& objects_;
   std::vector<const Array*> arrays_;
-  std::deque<Array> held_;
+  Arena<Array> held_;
   const Array* prototype_ = nullptr;
 };
 

@@ -23,6 +23,23 @@ def resnet():
     return load("microsoft/resnet-50", transformers.AutoModelForImageClassification)
 
 
+def mobilenet():
+    """With random weights, and batch norms that have seen their images."""
+    torch.manual_seed(0)
+    model = transformers.MobileNetV2ForImageClassification(transformers.MobileNetV2Config())
+    return calibrated(model, torch.randn(4, 3, 224, 224))
+
+
+def calibrated(model, x):
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0
+            torch.nn.init.ones_(module.weight)
+    with torch.no_grad():
+        model.train()(x)
+    return model.eval()
+
+
 def tokens(rows, length):
     return torch.randint(1000, 20_000, (rows, length), generator=torch.Generator().manual_seed(0))
 

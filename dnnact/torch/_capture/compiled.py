@@ -74,10 +74,9 @@ class Compiled:
         self._runs, self._settings = runs, _private.compile_settings()
 
     def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        before = self._runs[0]
+        before, undos = self._runs[0], [change() for change in self._settings]
         try:
-            with self._settings():
-                result = self._function(module, args, kwargs)
+            result = self._function(module, args, kwargs)
         except _private.compile_error() as error:
             if self._runs[0] != before:
                 raise
@@ -85,6 +84,9 @@ class Compiled:
             reason, result = f"torch.compile failed with {type(error).__name__}", UNCOMPILED
         else:
             reason = "torch.compile made no graph, or has reached its limit of them"
+        finally:
+            for undo in undos:
+                undo()
         if self._runs[0] == before:
             record_of(module).fallbacks[reason] += 1
         return result

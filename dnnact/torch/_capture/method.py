@@ -45,13 +45,23 @@ def _has_global_hooks() -> bool:
     return any(getattr(hook, "__module__", "") != "torch.utils.module_tracker" for hook in hooks)
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_forward_of(kind: Any, function: Any) -> bool:
+    """A guard for each module would keep Dynamo from skipping the others. The backend has one for
+    each class."""
+    return kind.forward is function
+
+
 @functools.lru_cache(1024)
 def _forward_like(original: Any) -> Any:
     """It has no state, so a tool may bind it again."""
 
     @functools.wraps(original)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if not (torch.compiler.is_compiling() or in_compiled_call()):
+        if torch.compiler.is_compiling():
+            if _is_forward_of(type(self), original):
+                return original(self, *args, **kwargs)
+        elif not in_compiled_call():
             own = forward_of(self)
             if own and own.module is self and (result := own.run(args, kwargs)) is not _PLAIN:
                 return result

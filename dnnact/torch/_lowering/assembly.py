@@ -8,7 +8,7 @@ from torch.fx import Graph, Node
 
 from dnnact import _core
 from dnnact.torch._lowering import frozen
-from dnnact.torch._lowering.instructions import PRODUCTS, VIEWS, Instruction
+from dnnact.torch._lowering.instructions import LAST_AXIS, PRODUCTS, VIEWS, Instruction
 
 _MOST_SHARING = 64
 
@@ -31,6 +31,32 @@ def _is_bare(product: Node) -> bool:
     return not following or following.name != "add"
 
 
+def _unshared(node: Any, kind: str, name: str = "") -> Sequence[Any]:
+    """Its operands, if it is that instruction and has one reader."""
+    own = node.meta.get("instruction") if isinstance(node, Node) and len(node.users) == 1 else None
+    return (
+        own.operands if own and (own.kind, own.name, own.striding) == (kind, name, "sorted") else ()
+    )
+
+
+def _as_rotary(node: Node) -> tuple[Instruction, list[Node]] | None:
+    """x * cos + cat((-x[..., half:], x[..., :half]), -1) * sin, and the nodes inside that."""
+    own = _instruction(node)
+    if (own.name, own.striding) != ("add", "sorted"):
+        return None
+    first, second = (_unshared(term, "arithmetic", "mul") for term in own.operands)
+    parts = _unshared(second[0], "cat") if first and second else ()
+    negated = _unshared(parts[1], "negate", "mul") if len(parts) == 3 and parts[0] == -1 else ()
+    lower, upper = (
+        (_unshared(half, "index") for half in (parts[2], negated[0])) if negated else [()] * 2
+    )
+    x, half = (first[0], lower[3]) if len(lower) == 5 else (None, None)
+    if [lower, upper] != [[x, LAST_AXIS, None, half, None], [x, LAST_AXIS, half, None, None]]:
+        return None
+    inner = [*own.operands, second[0], *parts[1:], *negated]
+    return Instruction("rotary", [x, first[1], second[1], half], "rotary"), inner
+
+
 class Assembly:
     """`low` is autocast's dtype, or None. Unless it `freezes`, every weight is read as it is."""
 
@@ -46,8 +72,11 @@ class Assembly:
         self._positions = {node: i for i, node in enumerate(nodes) if node.op == "placeholder"}
         nodes = nodes[len(self._positions) :]
         self._sharing = self._find_sharing(nodes)
+        rotaries = {node: found for node in nodes if (found := _as_rotary(node))}
+        hidden = {node for _, inner in rotaries.values() for node in inner}
         for node in nodes:
-            self._write(node)
+            if node not in hidden:
+                self._write(node, rotaries[node][0] if node in rotaries else _instruction(node))
         outputs = [self._values[node] for node in output.args[0]]
         self.program = _core.Program(self._instructions, outputs, self._derivations, low)
 
@@ -86,8 +115,7 @@ class Assembly:
         self._derivations.append((use, positions, fewest_rows, store))
         return len(self._derivations) - 1
 
-    def _write(self, node: Node) -> None:
-        own = _instruction(node)
+    def _write(self, node: Node, own: Instruction) -> None:
         if node in self._values or (own.kind in VIEWS and not node.users):
             return
         if own.kind in PRODUCTS:

@@ -23,6 +23,8 @@ POOLS = ("pool", "adaptive_pool", "mean")
 _PARTS = ("split", "chunk", "unbind")
 _PADDINGS = ("constant", "reflect", "replicate", "circular")
 _POSITION, _SLICE, _NEW_AXIS, _ELLIPSIS = range(4)
+# The subscripts of `x[..., a:b]`.
+LAST_AXIS = _ELLIPSIS, _SLICE
 
 
 class Instruction(NamedTuple):
