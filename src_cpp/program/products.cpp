@@ -179,7 +179,8 @@ Weights folded(Planner& planner, Tensor& weight, Schedule::Tensors vectors) {
 }
 
 // Refuses the cases in which PyTorch's layout depends on the kernel that it chooses.
-bool gives_channels_last(const Tensor& x, const Tensor& weight, int64_t groups) {
+bool gives_channels_last(const Tensor& x, const Tensor& weight, int64_t groups,
+                         const Dims& result) {
   const auto is_dense = [](const Tensor& t) { return t.strides == strides::dense(t.shape()); };
   const char* const unusual = "the tensors have unusual strides";
   if (x.rank() != 4) {
@@ -192,7 +193,8 @@ bool gives_channels_last(const Tensor& x, const Tensor& weight, int64_t groups) 
   if (!strides::is_channels_last(x.in_torch()) && !strides::is_channels_last(weight.in_torch()))
     return false;
   const auto has_items = [](const Tensor& t) { return element_count(t.shape()) > t.shape()[0]; };
-  const bool is_pointwise = weight.shape()[2] == 1 && weight.shape()[3] == 1;
+  const bool is_pointwise =
+      weight.shape()[2] * weight.shape()[3] == 1 || result[2] * result[3] == 1;
   require(has_items(x) && has_items(weight) && !(groups > 1 && is_pointwise), unusual);
   return true;
 }
@@ -228,7 +230,8 @@ void conv(Planner& planner) {
   }
   call.parameters.push_back({planner.integer(kGroups)});
   call.shape = conv::result_shape(x.shape(), plain.weight->shape(), call.parameters.begin());
-  const bool channels_last = gives_channels_last(x, *plain.weight, planner.integer(kGroups));
+  const bool channels_last =
+      gives_channels_last(x, *plain.weight, planner.integer(kGroups), call.shape);
   Dims strides = strides::dense(call.shape, channels_last);
 
   const bool has_norm = planner.count() > kNorm;

@@ -30,6 +30,23 @@ def mobilenet():
     return calibrated(model, torch.randn(4, 3, 224, 224))
 
 
+def efficientnet():
+    """B0, with random weights."""
+    torch.manual_seed(0)
+    sizes = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280}
+    model = transformers.EfficientNetForImageClassification(
+        transformers.EfficientNetConfig(**sizes)
+    )
+    return calibrated(model, torch.randn(4, 3, 224, 224))
+
+
+def convnext():
+    """Tiny, with random weights."""
+    torch.manual_seed(0)
+    config = transformers.ConvNextConfig(layer_scale_init_value=0.1)
+    return transformers.ConvNextForImageClassification(config).eval()
+
+
 def calibrated(model, x):
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch.fx import Node
 from torch.nn import functional
 
@@ -31,8 +32,12 @@ _PURE = {
     *("neg", "cat", "flatten", "split", "chunk", "unbind", "squeeze", "pad", "where", "tensor"),
     *("avg_pool2d", "adaptive_avg_pool2d", "arange", "masked_fill"),
 }
-# Dynamo writes these between the operations on tensors.
-_BOOKKEEPING = ("Size", "sym_sum", "sym_max", "sym_min", "floordiv", "_log_api_usage_once")
+# Nor do these, with which compiled graphs work out sizes, positions and masks.
+_ALSO_PURE = {
+    *("Size", "sym_sum", "sym_max", "sym_min", "floordiv", "_log_api_usage_once", "and_", "or_"),
+    *("eq", "ne", "lt", "le", "gt", "ge", "abs", "min", "log", "cos", "sin", "gather", "repeat"),
+    *("zeros", "ones", "full", "zeros_like", "ones_like", "full_like", "new_zeros", "new_ones"),
+}
 _HOMES = ("torch", "torch._C._nn", "torch.functional", functional.__name__, "_operator")
 _OPERATORS = {operator.truediv: "div", operator.iadd: "add_", getattr: "getattr"}
 
@@ -110,8 +115,10 @@ def is_pure(node: Node) -> bool:
         return activation is not None and not activation.in_place
     if node.op in ("placeholder", "get_attr") or "step" in node.meta or batch_norm_of(node):
         return True
-    if node.op == "call_function" and getattr(node.target, "__name__", "") in _BOOKKEEPING:
-        return True
+    is_builtin = node.op == "call_method" or package_of(node.target) in ("torch", "_operator")
+    spelling = getattr(node.target, "__name__", node.target)
+    if (is_builtin or node.target is torch.Size) and spelling in _ALSO_PURE:
+        return "out" not in node.kwargs
     return name in _PURE and name not in ("batch_norm", "dropout")
 
 

@@ -97,4 +97,5 @@ class Conv(_Product):
             x = x.clone()  # PyTorch may save a padded copy, and so let x be edited
         filters = self._frozen(weight, low) or (weight.to(low) if low else weight)
         y = compute("conv", (x, filters, bias, None), options)
+        require(not last or options[3] == 1 or y.shape[2:] != (1, 1), STRIDED)
         return restrided(y, dense(y.shape, last))
