@@ -11,6 +11,7 @@ from torch import _C, Tensor, nn
 from torch.autograd import forward_ad, profiler
 from torch.fx import Node
 from torch.nn.modules import module as modules
+from torch.nn.utils import parametrizations
 from torch.utils import _device, _python_dispatch, _pytree
 
 PLAIN_TYPES = (Tensor, nn.Parameter)
@@ -18,6 +19,9 @@ PLAIN_TYPES = (Tensor, nn.Parameter)
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 COMPILED_CALL = "_compiled_call_impl"
 REPLICATING, LOADING = "_replicate_for_data_parallel", "_load_from_state_dict"
+# How many `parametrize.cached()` blocks are open.
+CACHING = "_cache_enabled"
+WeightNorm, weight_norm = parametrizations._WeightNorm, torch._weight_norm
 CHILDREN, TENSORS = "_modules", ("_parameters", "_buffers")
 without_function_modes: Any = _C.DisableTorchFunction
 without_dispatch_modes: Any = _python_dispatch._disable_current_modes

@@ -92,7 +92,7 @@ def _why_not(module: nn.Module, folded: set[Any]) -> str | None:
     """Of a module that has not run, or not come to dnnact."""
     if isinstance(module, DropIn | Activation) or (module in folded and not forward_of(module)):
         return None
-    if parametrize.is_parametrized(module):
+    if parametrize.is_parametrized(module) and not forward_of(module):
         return "it is parametrized"
     if forward_of(module) is not None:
         return _why_not_parameters(module)

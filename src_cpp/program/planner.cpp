@@ -25,12 +25,6 @@ int wrapped(int64_t axis, int rank) {
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 
-Layout layout_of(DType dtype, const Dims& shape, const Dims& strides) {
-  Layout layout{dtype, shape, strides};
-  for (int64_t& stride : layout.strides) stride *= size_of(dtype);
-  return layout;
-}
-
 std::vector<Tensor*> Planner::plan() {
   values_.reserve(program_.value_count());
   for (const Instruction& instruction : program_.instructions()) {
@@ -137,9 +131,10 @@ Tensor& Planner::computed(Tensor& tensor, bool is_returned) {
   if (tensor.deferred == nullptr) return tensor;
   Deferred& call = *tensor.deferred;
   const Instruction* reader = std::exchange(current_, call.source);
-  if (call.kind == Deferred::kConv &&
-      (!is_returned || strides::is_channels_last(tensor.in_torch()))) {
-    // The result follows x, and oneDNN's kernels are channels-last.
+  // oneDNN's kernels are channels-last.
+  const bool channels_last = call.kind == Deferred::kConv &&
+                             (!is_returned || strides::is_channels_last(tensor.in_torch()));
+  if (channels_last) {
     Tensor*& x = call.inputs[product::kX];
     if (x->view.strides[1] != size_of(x->dtype()))
       x = &laid_out(*x, strides::dense(x->shape(), true));
@@ -149,7 +144,7 @@ Tensor& Planner::computed(Tensor& tensor, bool is_returned) {
   Key key = key_for(*call.op);
   require(call.op->parameters.size() == static_cast<size_t>(call.parameters.size()), kOtherKind);
   for (const Value& parameter : call.parameters) key.add_parameter(parameter);
-  Tensor& own = schedule_.call(key, call.inputs);
+  Tensor& own = schedule_.call(key, call.inputs, channels_last);
   require(own.shape() == call.shape, "the result has another shape than PyTorch's");
   const Tensor& result = converted(reshaped(own, tensor.shape()), tensor.dtype());
   tensor.view = result.view;

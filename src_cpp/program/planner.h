@@ -108,7 +108,4 @@ class Planner {
   Arena<Deferred> deferred_;
 };
 
-// With these strides in elements.
-Layout layout_of(DType dtype, const Dims& shape, const Dims& strides);
-
 }  // namespace dnnact::program

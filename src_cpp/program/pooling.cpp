@@ -6,6 +6,8 @@ namespace {
 
 constexpr const char* kMisfit = "a program pools only the last two axes of four";
 
+constexpr int64_t kFewestChannels = 4;
+
 struct Windows {
   Dims kernel;
   Dims stride;
@@ -38,6 +40,8 @@ void give_like(Planner& planner, Tensor& y, const Tensor& x) {
 
 void pool(Planner& planner) {
   Tensor& x = images_of(planner);
+  // The kernels have a channel in each lane.
+  require(x.shape()[1] >= kFewestChannels, "PyTorch pools so few channels faster");
   const Dims& kernel = planner.integers(1);
   const bool has_stride = !planner.is_none(2) && !planner.integers(2).empty();
   const Windows windows{kernel,

@@ -7,6 +7,12 @@
 
 namespace dnnact::program {
 
+Layout layout_of(DType dtype, const Dims& shape, const Dims& strides) {
+  Layout layout{dtype, shape, strides};
+  for (int64_t& stride : layout.strides) stride *= size_of(dtype);
+  return layout;
+}
+
 void Schedule::borrow(Tensor& tensor) {
   tensor.storage = &storages_.add();
   tensor.storage->data = tensor.view.data;
@@ -22,7 +28,7 @@ Tensor& Schedule::allocate(const Layout& layout) {
   return tensor;
 }
 
-Tensor& Schedule::call(Key& key, const Tensors& inputs) {
+Tensor& Schedule::call(Key& key, const Tensors& inputs, bool channels_last) {
   const std::vector<Operation::Input>& expected = key.op().inputs;
   if (expected.size() != static_cast<size_t>(inputs.size()))
     refuse(Fault::kType, key.op().name, " has ", expected.size(), " inputs");
@@ -40,7 +46,10 @@ Tensor& Schedule::call(Key& key, const Tensors& inputs) {
   lookup.compile(Pass::kForward);
   has_long_call_ = has_long_call_ || lookup.plan()->is_long(Pass::kForward);
   Tensors tensors = inputs;
-  tensors.push_back(&allocate(lookup.plan()->results[0]));
+  const Layout& result = lookup.plan()->results[0];
+  tensors.push_back(&allocate(
+      channels_last ? layout_of(result.dtype, result.shape, strides::dense(result.shape, true))
+                    : result));
   add(lookup.plan(), nullptr, tensors);
   return *tensors.back();
 }

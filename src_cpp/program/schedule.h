@@ -38,6 +38,9 @@ struct Tensor {
   Deferred* deferred = nullptr;
 };
 
+// With these strides in elements.
+Layout layout_of(DType dtype, const Dims& shape, const Dims& strides);
+
 // What a run needs of the process around it.
 class Runner : public calls::Host {
  public:
@@ -66,8 +69,9 @@ class Schedule {
   void borrow(Tensor& tensor);
   Tensor& allocate(const Layout& layout);
 
-  // `key` has all but the inputs, of which some may be null. The result lies as the plan chooses.
-  Tensor& call(Key& key, const Tensors& inputs);
+  // `key` has all but the inputs, of which some may be null. The result lies as the plan chooses,
+  // unless it is to be images with `channels_last`.
+  Tensor& call(Key& key, const Tensors& inputs, bool channels_last = false);
   // Any other work. The kernel gets the tensors' views.
   void add_task(Kernel kernel, const Tensors& tensors);
   void copy(Tensor& from, Tensor& to);

@@ -6,36 +6,47 @@ anything else, it is not captured.
 """
 
 import contextlib
-import dis
 import inspect
-import operator
+import sys
 import types
-from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache, partial, partialmethod
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.fx import Graph, Node
 from torch.fx.node import map_aggregate
 from torch.jit import ScriptModule
+from torch.nn.utils import parametrize
 
-from dnnact.torch._lowering.nodes import call_batch_norm, known_name
+from dnnact.torch._capture.bytecode import is_transparent, only_reads
+from dnnact.torch._capture.proxies import (
+    FunctionProxy,
+    ModuleProxy,
+    NamespaceProxy,
+    Opaque,
+    ValueProxy,
+    parts_of,
+)
+from dnnact.torch._lowering.nodes import Like, call_batch_norm, known_name
 from dnnact.torch._ops.originals import Place, find_replaced, package_of, places_of
-from dnnact.torch._private import CHILDREN, COMPILED_CALL, HOOKS, TENSORS
+from dnnact.torch._private import (
+    CACHING,
+    CHILDREN,
+    COMPILED_CALL,
+    HOOKS,
+    TENSORS,
+    WeightNorm,
+    weight_norm,
+)
 
 _MOST_NODES = 5000
 _SCALARS = (bool, int, float, str, type(None), torch.dtype)
 _NAMESPACES = (torch, nn, nn.functional)
 _RANKS = {nn.BatchNorm1d: (2, 3), nn.BatchNorm2d: (4,), nn.BatchNorm3d: (5,)}
-_BARRED = ("_GLOBAL", "STORE_ATTR", "EXC", "FINALLY", "WITH", "YIELD", "MAKE_FUNCTION")
-_VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _ABSENT = object()
 _Test = Callable[[nn.Module], bool]
-
-
-class Opaque(Exception):
-    """The function does something that a graph would not show. It may say what."""
 
 
 def _is_scalar(value: Any) -> bool:
@@ -43,117 +54,9 @@ def _is_scalar(value: Any) -> bool:
     return all(map(_is_scalar, value)) if is_tuple else type(value) in _SCALARS
 
 
-@lru_cache(1024)
-def _is_transparent(code: types.CodeType) -> bool:
-    """Proxies cannot answer `is`, except where an attribute is compared with None."""
-    before = ""
-    for step in dis.get_instructions(code):
-        name, before = step.opname, "" if step.is_jump_target else before
-        if name != "LOAD_GLOBAL" and any(word in name for word in _BARRED):
-            return False
-        if (name == "IS_OP" and before != "None") or ("NONE" in name and before != "LOAD_ATTR"):
-            return False
-        if name != "EXTENDED_ARG":
-            is_none = (before, name, step.argval) == ("LOAD_ATTR", "LOAD_CONST", None)
-            before = "None" if is_none else name
-    return not code.co_freevars
-
-
-def argument_count(module: nn.Module) -> int:
-    """Of its `forward`. 0 unless all are required and positional, and it may be captured."""
-    function = inspect.getattr_static(type(module), "forward")
-    if not isinstance(function, types.FunctionType) or function.__defaults__:
-        return 0
-    code = function.__code__
-    has_more = code.co_kwonlyargcount or code.co_flags & _VARIADIC
-    return max(code.co_argcount - 1, 0) if _is_transparent(code) and not has_more else 0
-
-
 def _sets_nothing(module: nn.Module) -> bool:
     is_standard = type(module).__module__.startswith(("torch.nn.modules.", "dnnact."))
     return is_standard and not vars(module)[CHILDREN]
-
-
-def _refuse(*_: object) -> NoReturn:
-    raise Opaque
-
-
-class _Value:
-    """A proxy for a tensor, or for something that follows from one."""
-
-    __slots__ = ("_capture", "_dtype", "_node")
-
-    def __init__(self, capture: "Capture", node: Node, dtype: Any = None) -> None:
-        for name, value in (("_capture", capture), ("_node", node), ("_dtype", dtype)):
-            object.__setattr__(self, name, value)
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "dtype" and self._dtype is not None:
-            return self._dtype()
-        if name in ("dtype", "shape", "device", "T"):
-            return self._capture.record(getattr, self, name)
-        if name.startswith("_") or not callable(getattr(Tensor, name, None)):
-            raise Opaque
-        return _Function(partial(self._capture.record, name, self))
-
-    def _apply(self, function: Any, swapped: bool, *others: Any) -> Any:
-        return self._capture.record(function, *((*others, self) if swapped else (self, *others)))
-
-    __bool__ = __eq__ = __ne__ = __hash__ = __iter__ = __setattr__ = __format__ = __repr__ = _refuse
-
-
-for _name in ("add", "sub", "mul", "truediv", "matmul", "pow", "getitem", "neg"):
-    for _form in ("",) if _name in ("getitem", "neg") else ("", "r", "i"):
-        _operator = getattr(operator, _form.strip("r") + _name)
-        setattr(
-            _Value, f"__{_form}{_name}__", partialmethod(_Value._apply, _operator, _form == "r")
-        )
-
-
-class _Function:
-    """Can only be called."""
-
-    def __init__(self, call: Callable[..., Any]) -> None:
-        self._call = call
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._call(*args, **kwargs)
-
-    __bool__ = __eq__ = __ne__ = __hash__ = _refuse
-
-
-class _Namespace:
-    def __init__(self, capture: "Capture", module: types.ModuleType) -> None:
-        vars(self).update(_capture=capture, _module=module)
-
-    def __getattr__(self, name: str) -> Any:
-        return self._capture.member(self._module, name)
-
-    __setattr__ = _refuse
-
-
-class _Module:
-    def __init__(self, capture: "Capture", module: nn.Module) -> None:
-        object.__setattr__(self, "parts", (capture, module))
-
-    def __getattribute__(self, name: str) -> Any:
-        capture, module = _parts(self)
-        return capture.attribute(module, name)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        capture, module = _parts(self)
-        return capture.call(module, args, kwargs)
-
-    def __iter__(self) -> Iterator["_Module"]:
-        capture, module = _parts(self)
-        return (_Module(capture, child) for child in capture.children(module))
-
-    __bool__ = __eq__ = __ne__ = __hash__ = __setattr__ = __delattr__ = _refuse
-
-
-def _parts(proxy: _Module) -> tuple["Capture", nn.Module]:
-    parts: tuple[Capture, nn.Module] = object.__getattribute__(proxy, "parts")
-    return parts
 
 
 class Capture:
@@ -179,9 +82,9 @@ class Capture:
         # Why there is no graph, for as long as the guards hold.
         self.failure: str | None = None
         try:
-            inputs = [_Value(self, x) for x in self._inputs]
-            result = self._run(self._forward_of(module), _Module(self, module), *inputs)
-            if type(result) is not _Value:
+            inputs = [ValueProxy(self, x) for x in self._inputs]
+            result = self._run(self._forward_of(module), ModuleProxy(self, module), *inputs)
+            if type(result) is not ValueProxy:
                 raise Opaque
             self.graph.output(result._node)
         except Opaque as opaque:
@@ -223,21 +126,53 @@ class Capture:
         return inspect.getattr_static(kind, "forward")
 
     def _run(self, function: Any, *args: Any, **kwargs: Any) -> Any:
-        if not isinstance(function, types.FunctionType) or not _is_transparent(function.__code__):
+        if not isinstance(function, types.FunctionType) or not is_transparent(function.__code__):
             raise Opaque
         if function.__kwdefaults__ or not _is_scalar(function.__defaults__):
             raise Opaque
         allowed: dict[str, Any] = {"__builtins__": {}}
         for name in function.__code__.co_names:
-            if isinstance(value := function.__globals__.get(name), types.ModuleType):
-                with contextlib.suppress(Opaque):
+            value = function.__globals__.get(name)
+            with contextlib.suppress(Opaque):
+                if isinstance(value, types.FunctionType):
+                    allowed[name] = FunctionProxy(partial(self._call_helper, value))
+                elif isinstance(value, types.ModuleType):
                     allowed[name] = self.outer(value)
+                if name in allowed:
                     self._pin(f"{self._name(function.__globals__)}.get({name!r})", value)
-        isolated = types.FunctionType(function.__code__, allowed, None, function.__defaults__)
+        for cell in function.__closure__ or ():
+            inherited = partial(self._inherited, cell.cell_contents, args[0])
+            allowed["super"] = FunctionProxy(partial(NamespaceProxy, inherited))
+        cells = function.__closure__ and (types.CellType(),)
+        isolated = types.FunctionType(
+            function.__code__, allowed, None, function.__defaults__, cells
+        )
         try:
             return isolated(*args, **kwargs)
         except Exception as error:
             raise Opaque(*error.args if type(error) is Opaque else ()) from error
+
+    def _inherited(self, kind: type[Any], proxy: ModuleProxy, name: str) -> FunctionProxy:
+        own = type(parts_of(proxy)[1])
+        expression = f"super({self._name(kind)}, {self._name(own)}).{name}"
+        method = self._pin(expression, getattr(super(kind, own), name))  # type: ignore[misc]
+        return FunctionProxy(partial(self._run, method, proxy))
+
+    def _call_helper(self, function: types.FunctionType, *args: Any) -> ValueProxy:
+        """It stays a call, since it may work out something from a tensor's sizes, such as padding."""
+        modules = {i: parts_of(x)[1] for i, x in enumerate(args) if type(x) is ModuleProxy}
+        if not only_reads(function, modules.values()):
+            raise Opaque
+        self._watch(
+            [
+                place
+                for name in function.__code__.co_names
+                if known_name(name)
+                for place in places_of(name)
+            ]
+        )
+        read = {i: ValueProxy(self, self._read(self._name(m))) for i, m in modules.items()}
+        return self.record(function, *(read.get(i, x) for i, x in enumerate(args)))
 
     def member(self, namespace: types.ModuleType, name: str) -> Any:
         value = self._pin(f"{self._name(namespace)}.{name}", getattr(namespace, name))
@@ -248,18 +183,18 @@ class Capture:
     def outer(self, value: Any) -> Any:
         """What the function gets for something of `torch`."""
         if any(value is namespace for namespace in _NAMESPACES):
-            return _Namespace(self, value)
+            return NamespaceProxy(partial(self.member, value))
         if isinstance(value, torch.dtype):
             return value
         if not (callable(value) and known_name(value)):
             raise Opaque
-        return _Function(partial(self.record, value))
+        return FunctionProxy(partial(self.record, value))
 
-    def record(self, target: Any, *args: Any, **kwargs: Any) -> _Value:
+    def record(self, target: Any, *args: Any, **kwargs: Any) -> ValueProxy:
         def bare(value: Any) -> Any:
-            if not (type(value) is _Value or _is_scalar(value) or value is ...):
+            if not (type(value) is ValueProxy or _is_scalar(value) or value is ...):
                 raise Opaque
-            return value._node if type(value) is _Value else value
+            return value._node if type(value) is ValueProxy else value
 
         if len(self._calls) > _MOST_NODES:
             raise Opaque
@@ -268,13 +203,16 @@ class Capture:
         node = self.graph.create_node(op, target, *map_aggregate((args, kwargs), bare))
         node.meta.update(owner=self._stack[-1], in_container=bool([*self._stack[-1].children()]))
         self._calls.append(node)
-        return _Value(self, node)
+        return ValueProxy(self, node)
 
     def attribute(self, module: nn.Module, name: str) -> Any:
         state, kind = self._state(module), type(module)
         member = inspect.getattr_static(kind, name, _ABSENT)
-        if kind.__getattr__ is not nn.Module.__getattr__ or hasattr(type(member), "__set__"):
+        if kind.__getattr__ is not nn.Module.__getattr__:
             raise Opaque
+        if hasattr(type(member), "__set__"):
+            self._pin(f"getattr({self._name(kind)}, {name!r}, None)", member)
+            return self._normalized_weight(module, name)
         tables = {state: vars(module)}
         tables |= {f"{state}[{key!r}]": vars(module)[key] for key in (*TENSORS, CHILDREN)}
         for source, table in tables.items():
@@ -283,8 +221,29 @@ class Capture:
         self.guards.update({f"{name!r} not in {source}": None for source in tables})
         if isinstance(member, types.FunctionType):
             self._pin(f"getattr({self._name(kind)}, {name!r})", member)
-            return _Function(partial(self._run, member, _Module(self, module)))
+            return FunctionProxy(partial(self._run, member, ModuleProxy(self, module)))
         raise Opaque
+
+    def _normalized_weight(self, module: nn.Module, name: str) -> ValueProxy:
+        """Of all properties, only that of `parametrizations.weight_norm` is known."""
+        if self._is_disturbed or not parametrize.is_parametrized(module, name):
+            raise Opaque
+        table = parts_of(self.attribute(module, "parametrizations"))[1]
+        chain = parts_of(self.attribute(table, name))[1]
+        norm, *others = self.children(chain)
+        is_cached = self._pin(f"{self._name(parametrize)}.{CACHING}", getattr(parametrize, CACHING))
+        if type(norm) is not WeightNorm or others or is_cached:
+            raise Opaque
+        if not (self._is_bare(chain) and self._is_bare(norm)):
+            raise Opaque
+        self._watch(
+            [(WeightNorm, "forward"), (type(chain), "forward"), (torch, weight_norm.__name__)]
+        )
+        scale, direction = (self.attribute(chain, f"original{i}") for i in range(2))
+        direction._node.meta["owner"] = module
+        weight = self.record(weight_norm, direction, scale, self.attribute(norm, "dim"))
+        weight._node.meta["like"] = direction._node.meta.get("like", ())
+        return weight
 
     def _value(self, expression: str, value: Any, owner: nn.Module) -> Any:
         if self._is_disturbed and not isinstance(value, nn.Module):
@@ -292,12 +251,25 @@ class Capture:
         if isinstance(value, Tensor):
             self.guards[f"isinstance({expression}, {self._name(Tensor)})"] = None
             node = self._read(expression, owner)
-            return _Value(self, node, lambda: self._pin(f"{expression}.dtype", value.dtype))
+            if type(value) is nn.Parameter and value.dim() > 2:
+                node.meta["like"] = [Like(value.shape, value.dtype)]
+            return ValueProxy(self, node, lambda: self._pin(f"{expression}.dtype", value.dtype))
         if isinstance(value, nn.Module):
-            return _Module(self, self._pin(expression, value))
+            return ModuleProxy(self, self._pin(expression, value))
         if _is_scalar(value):
             return self._pin(expression, value)
+        if type(value) is list and _is_scalar(tuple(value)):
+            self.guards[f"{expression} == {self._name([*value])}"] = None
+            return tuple(value)
+        configs = sys.modules.get("transformers.configuration_utils")
+        if isinstance(value, getattr(configs, "PretrainedConfig", ())):
+            return NamespaceProxy(partial(self._setting, self._pin(expression, value)))
         return self.outer(self._pin(expression, value))
+
+    def _setting(self, config: Any, name: str) -> Any:
+        if self._is_disturbed or name not in vars(config) or not _is_scalar(vars(config)[name]):
+            raise Opaque
+        return self._pin(f"vars({self._name(config)}).get({name!r}, ...)", vars(config)[name])
 
     def children(self, module: nn.Module) -> list[nn.Module]:
         iterate = getattr(type(module), "__iter__", None)
@@ -349,8 +321,8 @@ class Capture:
         while len(self.guards) > guards:
             self.guards.popitem()
 
-    def _call_as_it_is(self, module: nn.Module, args: Any, kwargs: dict[str, Any]) -> _Value:
-        child = _Value(self, self._read(self._name(module)))
+    def _call_as_it_is(self, module: nn.Module, args: Any, kwargs: dict[str, Any]) -> ValueProxy:
+        child = ValueProxy(self, self._read(self._name(module)))
         return self.record("__call__", child, *args, **kwargs)
 
     def _inline(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -362,11 +334,11 @@ class Capture:
         get = partial(self.attribute, module)
         is_norm = kind in _RANKS and len(args) == 1 and not kwargs
         if not is_norm or get("training") or get("running_mean") is None:
-            return self._run(function, _Module(self, module), *args, **kwargs)
+            return self._run(function, ModuleProxy(self, module), *args, **kwargs)
         # A batch norm stays a call, unless it is folded.
         self._watch([(kind, "forward"), (kind, "_check_input_dim"), *places_of("batch_norm")])
         values = map(get, ("running_mean", "running_var", "weight", "bias", "eps"))
-        child = _Value(self, self._read(self._name(module)))
+        child = ValueProxy(self, self._read(self._name(module)))
         result = self.record(call_batch_norm, child, *args, *values)
         result._node.meta["batch_norm"] = _RANKS[kind]
         return result

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, cast
 
 import torch
 from torch import nn
+from torch.nn.utils import parametrize
 
 from dnnact.torch import _private
 from dnnact.torch._capture.compiled import UNCOMPILED, Compiled
@@ -227,7 +228,12 @@ def _find_freezes(model: nn.Module) -> dict[int, frozen.Freeze]:
     for module in model.modules():
         if own := forward_of(module):
             # A module that is not captured, such as an embedding, has no say.
-            for parameter in module.parameters(recurse=False):
+            originals = (
+                module.get_submodule("parametrizations").parameters()
+                if parametrize.is_parametrized(module)
+                else ()
+            )
+            for parameter in (*module.parameters(recurse=False), *originals):
                 choices = found.get(id(parameter), own.freeze), own.freeze
                 found[id(parameter)] = min(choices, key=[False, True, "bfloat16", "int8"].index)
     return found

@@ -14,6 +14,7 @@ from torch.fx import Node
 from dnnact import _core
 from dnnact._interop.packed import PackedWeight
 from dnnact._types import Precision
+from dnnact.torch._private import weight_norm
 
 # Whether a weight is frozen, or the precision at which it is.
 Freeze: TypeAlias = bool | Precision
@@ -132,6 +133,15 @@ def for_product(freeze: Freeze, low: Any, transposes: bool = False, count: int =
     if count > 1:
         return Derivation.by(_matrices, precision, low, fewest_rows=rows)
     return Derivation.by(_matrix, precision, low, transposes, fewest_rows=rows)
+
+
+def _normalized(dim: int, direction: Tensor, scale: Tensor) -> Any:
+    """A parameter, so that a packed copy of it can be kept in turn."""
+    return nn.Parameter(weight_norm(direction, scale, dim), requires_grad=False)
+
+
+def for_weight_norm(dim: int) -> Derivation:
+    return Derivation.by(_normalized, dim)
 
 
 def _filters(precision: Precision | None, low: Any, eps: Any, weight: Tensor, *norm: Any) -> Frozen:

@@ -56,7 +56,10 @@ def _of_step(step: Step, operands: Sequence[Any]) -> Any:
         padding = {"same": None, "valid": 0}.get(padding, "") if type(padding) is str else padding
         rank = int(step.spelling[4]) + 2
         operands = [x, weight, bias, rank, stride, padding, *rest]
-        return _core.onednn_version() and Instruction("conv", operands, "conv")
+        # Either answer is right, so what the weight was when it was captured will do.
+        likes = [*examples(weight), *getattr(weight, "meta", {}).get("like", ())]
+        is_slower = any(Conv.why_slower(w.shape, w.dtype, rest[-1], False) for w in likes)
+        return _core.onednn_version() and not is_slower and Instruction("conv", operands, "conv")
     if step.compute is equivalents.activate:
         return _activation(step, *operands)
     if step.compute is equivalents.attention:
@@ -67,7 +70,11 @@ def _of_step(step: Step, operands: Sequence[Any]) -> Any:
         return Instruction("softmax", [x, *rest], name)
     if step.compute is equivalents.written_norm:
         return Instruction("norm", [x, None, *rest], name, "written out")
-    is_one_axis = isinstance(rest[0], list | tuple) and len(rest[0]) == 1
+    is_one_axis = (
+        step.compute is equivalents.normalize
+        and isinstance(rest[0], list | tuple)
+        and len(rest[0]) == 1
+    )
     return is_one_axis and Instruction("norm", [x, rest[0][0], rest[1], None, *rest[2:]], name)
 
 

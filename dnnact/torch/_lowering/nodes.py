@@ -30,7 +30,7 @@ _PURE = {
     *("reshape", "transpose", "permute", "t", "size", "item", "getattr", "getitem"),
     *("scaled_dot_product_attention", "expand", "unsqueeze", "repeat_interleave", "contiguous"),
     *("neg", "cat", "flatten", "split", "chunk", "unbind", "squeeze", "pad", "where", "tensor"),
-    *("avg_pool2d", "adaptive_avg_pool2d", "arange", "masked_fill"),
+    *("avg_pool2d", "adaptive_avg_pool2d", "arange", "masked_fill", "_weight_norm"),
 }
 # Nor do these, with which compiled graphs work out sizes, positions and masks.
 _ALSO_PURE = {
@@ -47,6 +47,13 @@ class Activation(NamedTuple):
     params: tuple[Any, ...]
     x: Any
     in_place: bool = False
+
+
+class Like(NamedTuple):
+    """What a captured weight was. No guard holds it to that."""
+
+    shape: tuple[int, ...]
+    dtype: Any
 
 
 def known_name(function: Any) -> str | None:

@@ -8,19 +8,23 @@ from torch.fx import Graph, Node
 
 from dnnact.torch._lowering.attention import attention_step
 from dnnact.torch._lowering.formulas import formula_ending_at
+from dnnact.torch._lowering.frozen import freeze_of
 from dnnact.torch._lowering.nodes import (
     Activation,
     activation_of,
     arguments,
+    can_merge,
     is_constant,
     is_pure,
     name_of,
 )
-from dnnact.torch._lowering.products import Conv, Linear
+from dnnact.torch._lowering.products import Conv, FrozenWeightNorm, Linear
 from dnnact.torch._lowering.programs import gather_programs
 from dnnact.torch._lowering.steps import Step, steps_of
 from dnnact.torch._ops import equivalents
 from dnnact.torch._private import examples
+
+_CONV = {"bias": None, "stride": 1, "padding": 0, "dilation": 1, "groups": 1}
 
 
 def _install(step: Step) -> Node:
@@ -29,7 +33,7 @@ def _install(step: Step) -> Node:
     with last.graph.inserting_after(last):
         node = last.graph.call_function(step.plain, step.operands)
     node.meta.update({key: step.nodes[0].meta.get(key) for key in ("owner", "in_container")})
-    node.meta["example_value"] = last.meta.get("example_value")
+    node.meta.update({key: last.meta[key] for key in ("example_value", "like") if key in last.meta})
     node.meta["step"] = step
     last.replace_all_uses_with(node)
     for old in reversed(step.nodes):
@@ -67,11 +71,35 @@ def _drop_unused_size(node: Node) -> None:
         node.graph.erase_node(node)
 
 
+def _freeze_weight_norm(node: Node) -> None:
+    def reads_as_weight(user: Node) -> bool:
+        multiplies = name_of(user) in ("linear", "conv1d", "conv2d", "conv3d")
+        return multiplies and user.args[1:2] == (node,) and user.args[0] is not node
+
+    found = arguments(node, "v", "g", dim=0) if name_of(node) == "_weight_norm" else None
+    freeze = found and type(found[2]) is int and freeze_of(*found[:2])
+    if found and freeze and all(map(reads_as_weight, node.users)):
+        _install(FrozenWeightNorm(node, *found)).meta.update(frozen=freeze, is_input=True)
+
+
+def _pad_in_convolution(node: Node) -> None:
+    """Equal numbers of zeros at both ends need no copy of the images."""
+    found = arguments(node, "input", "weight", **_CONV) if name_of(node) == "conv2d" else None
+    if not found or name_of(padded := found[0]) != "pad" or found[4] not in (0, (0, 0), [0, 0]):
+        return
+    x, widths, *filling = arguments(padded, "input", "pad", mode="constant", value=None) or [0] * 4
+    is_plain = filling in (["constant", None], ["constant", 0]) and isinstance(widths, list | tuple)
+    if not is_plain or len(widths) != 4 or not all(type(w) is int and w >= 0 for w in widths):
+        return
+    if widths[::2] == widths[1::2] and can_merge([padded, node]) and padded not in found[1:]:
+        node.args, node.kwargs = (x, *found[1:4], (widths[2], widths[0]), *found[5:]), {}
+        node.graph.erase_node(padded)
+
+
 def _replace_product(node: Node) -> None:
     name = name_of(node)
     if name in ("conv1d", "conv2d", "conv3d"):
-        options = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
-        found = arguments(node, "input", "weight", bias=None, **options)
+        found = arguments(node, "input", "weight", **_CONV)
         if found and is_constant(found[3:]):
             options_as_tuples = [tuple(o) if isinstance(o, list) else o for o in found[3:]]
             _install(Conv(node, [*found[:3], *options_as_tuples]))
@@ -138,6 +166,8 @@ def lower(graph: Graph, *, fuses: bool) -> list[Any]:
     _each(graph, _merge_formula, order=reversed)
     if fuses:
         _each(graph, _drop_idle_dropout)
+        _each(graph, _freeze_weight_norm)
+        _each(graph, _pad_in_convolution)
         _each(graph, _drop_unused_size, order=reversed)
     _each(graph, _replace_product)
     _each(graph, _replace_single, fuses)

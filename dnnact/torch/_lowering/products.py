@@ -1,5 +1,6 @@
 """The steps for matrix products and convolutions."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -54,6 +55,22 @@ class _Product(Step):
         return self._multiply(low, x.to(low), weight, bias, *options).to(low)
 
 
+class FrozenWeightNorm(Step):
+    """The operands are the direction and the scale. Only products read the result."""
+
+    runs_anywhere = True
+
+    def __init__(self, node: Node, direction: Node, scale: Node, dim: int) -> None:
+        super().__init__([node], [direction, scale], self._look_up)
+        self.owners, self._derivation = [], frozen.for_weight_norm(dim)
+
+    def _look_up(self, direction: Tensor, scale: Tensor) -> Any:
+        check(direction, scale)
+        weight = self._derivation.of(0, direction, scale) if direction.is_cpu else None
+        require(weight is not None)
+        return weight
+
+
 class Linear(_Product):
     def derivation(self, low: Any) -> frozen.Derivation:
         return frozen.for_product(self.freeze, low, self.spelling != "linear")
@@ -76,6 +93,24 @@ class Linear(_Product):
 class Conv(_Product):
     """The stride, the padding, the dilation and the groups follow."""
 
+    @staticmethod
+    def why_slower(shape: Sequence[int], dtype: Any, groups: Any, is_alone: bool) -> str | None:
+        """From the weight. One that `is_alone` takes and gives images in C order."""
+        if type(groups) is not int or groups < 2 or max(shape[2:], default=1) == 1:
+            return None
+        # Elsewhere PyTorch's kernels for halves are the slow ones.
+        if dtype.itemsize == 2 and "bfloat16" not in _core.features():
+            return None
+        is_depthwise = shape[:2] == (groups, 1) and len(shape) < 5
+        # oneDNN has channels-last kernels for whole registers of channels. A weight with groups is
+        # not cut into blocks, so one with many taps does not stay in the cache.
+        is_usual = shape[0] // groups % 8 == shape[1] % 8 == 0 and math.prod(shape[2:]) <= 49
+        if not (is_depthwise or is_usual):
+            return "PyTorch runs this kind of grouped convolution faster"
+        if is_alone and len(shape) == 4:
+            return "PyTorch is faster on a grouped convolution that nothing is fused with"
+        return None
+
     def derivation(self, low: Any) -> frozen.Derivation:
         return frozen.for_convolution(self.freeze, low)
 
@@ -89,6 +124,9 @@ class Conv(_Product):
         elif rank != 4:
             require(is_dense(weight) and is_dense(x), STRIDED)
         last = rank == 4 and (is_channels_last(weight) or is_channels_last(x))
+        is_alone = not (last or torch.is_grad_enabled())
+        if reason := self.why_slower(weight.shape, low or weight.dtype, options[3], is_alone):
+            raise Fallback(reason)
         if last:  # in these cases, PyTorch's layout depends on which kernel it chooses
             require(x.numel() > len(x) and weight.numel() > len(weight), STRIDED)
             is_grouped_pointwise = options[3] > 1 and weight.shape[2:] == (1, 1)

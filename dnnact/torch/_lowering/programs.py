@@ -93,7 +93,7 @@ class Program:
 
 
 def _joins(node: Node, own: Instruction, stretch: dict[Node, Instruction]) -> bool:
-    """A stretch begins with a step. Other nodes join only if they read its values."""
+    """A stretch begins with a step. Most other nodes join only if they read its values."""
     first = own.operands[0] if own.operands else None
     source = stretch.get(first) if isinstance(first, Node) else None
     is_only_reader = source is not None and len(first.users) == 1  # type: ignore[union-attr]
@@ -104,7 +104,9 @@ def _joins(node: Node, own: Instruction, stretch: dict[Node, Instruction]) -> bo
         return is_of_conv and source is not None and bool(batch_norm_of(node, source.operands[3]))
     if own.kind in VIEWS:
         return source is not None
-    return "step" in node.meta or any(read in stretch for read in node.all_input_nodes)
+    # PyTorch's max pooling is several times slower on images in C order.
+    begins = "step" in node.meta or own.name == "max_pool"
+    return begins or any(read in stretch for read in node.all_input_nodes)
 
 
 def _extract(stretch: dict[Node, Instruction], outputs: Sequence[Node]) -> tuple[Graph, list[Node]]:
@@ -147,6 +149,11 @@ def _replace(stretch: dict[Node, Instruction], following: Node, cuts: int) -> No
         graph.erase_node(node)
 
 
+def _is_lone_grouped_convolution(stretch: Sequence[Instruction]) -> bool:
+    """Its step knows when PyTorch is faster."""
+    return len(stretch) == 1 and stretch[0].kind == "conv" and stretch[0].operands[-1] != 1
+
+
 def _is_private(node: Node) -> bool:
     """Whether nothing can write to its memory, or return it."""
     return all(
@@ -178,5 +185,6 @@ def gather_programs(graph: Graph, cuts: int = 0) -> None:
         if own and _joins(node, own, stretch):
             stretch[node] = own
         elif stretch and (not is_pure(node) or any(n in stretch for n in node.all_input_nodes)):
-            _replace(stretch, node, cuts)
+            if not _is_lone_grouped_convolution([*stretch.values()]):
+                _replace(stretch, node, cuts)
             stretch = {}

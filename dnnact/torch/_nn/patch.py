@@ -14,7 +14,7 @@ from typing import Any, cast
 from torch import Tensor, jit, nn
 
 from dnnact._errors import describe
-from dnnact.torch._capture.forward import argument_count
+from dnnact.torch._capture.bytecode import argument_count
 from dnnact.torch._capture.method import Forward, forward_of
 from dnnact.torch._lowering.frozen import Freeze
 from dnnact.torch._nn import activations, rows

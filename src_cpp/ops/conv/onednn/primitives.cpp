@@ -56,8 +56,12 @@ Convolution::Convolution(const Name& name)
 }
 
 void Convolution::compile(Pass pass) const {
+  Geometry piece = piece_;
+  // oneDNN's depthwise kernels take only two spatial axes, and its others are 20 times as slow.
+  if (piece.axes.size() == 1 && piece.groups == piece.channels && piece.groups == piece.filters)
+    piece.axes = {{1, 1, 1, 1, 0, 0}, piece_.axes[0]};
   memory::dims strides, gaps, before, after;
-  for (const Axis& axis : piece_.axes) {
+  for (const Axis& axis : piece.axes) {
     strides.push_back(axis.stride);
     gaps.push_back(axis.dilation - 1);
     before.push_back(axis.before);
@@ -71,11 +75,11 @@ void Convolution::compile(Pass pass) const {
   onednn::compile([&] {
     const dnnl::engine& cpu = onednn::engine();
     if (!compiled_[0]) {
-      x_ = images(piece_.input_shape(), dtype_);
-      z_ = images(piece_.output_shape(), kFloat);
-      bias_ = onednn::dense({piece_.filters});
+      x_ = images(piece.input_shape(), dtype_);
+      z_ = images(piece.output_shape(), kFloat);
+      bias_ = onednn::dense({piece.filters});
       const Forward described(cpu, dnnl::prop_kind::forward_inference, kDirect, x_,
-                              any_weight(piece_, dtype_), bias_, z_, strides, gaps, before, after,
+                              any_weight(piece, dtype_), bias_, z_, strides, gaps, before, after,
                               onednn::shareable());
       forward_ = make(described, described.weights_desc());
       // oneDNN 3.2 may read beyond the copy of the input that it makes for AMX.
@@ -85,8 +89,8 @@ void Convolution::compile(Pass pass) const {
     }
     if (is_compiled(pass)) return;
     const Forward hint(forward_.primitive.descriptor.get());
-    float_x_ = images(piece_.input_shape(), kFloat);
-    const memory::desc weight = any_weight(piece_, kFloat);
+    float_x_ = images(piece.input_shape(), kFloat);
+    const memory::desc weight = any_weight(piece, kFloat);
     const dnnl::convolution_backward_data::primitive_desc data(cpu, kDirect, float_x_, weight, z_,
                                                                strides, gaps, before, after, hint,
                                                                onednn::shareable());
