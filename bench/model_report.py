@@ -30,6 +30,7 @@ _MEANS = [
     ("Text", "precision", "", "int8+compile", "the fastest int8 engine"),
     ("Text", "precision", "", "bfloat16+compile", "OpenVINO in bfloat16"),
     ("`generate`", "generate", "", "optimize", "eager"),
+    *(("Every dtype", "dtypes", "", way, "eager") for way in ("optimize", "freeze+compile")),
     ("A training step", "training", "", "optimize", "eager"),
 ]
 _LEGEND = (
@@ -95,7 +96,9 @@ def markdown(results: dict) -> str:
         lines = [[way, *(f"{v:.2f}" for v in own.values())] for way, own in row["ways"].items()]
         parts.append(table([row["name"], *row["ways"]["int8"]], lines))
     parts += [
-        _times(rows) for g in ("inference", "generate", "training") if (rows := _group(results, g))
+        _times(rows)
+        for g in ("inference", "generate", "training", "dtypes")
+        if (rows := _group(results, g))
     ]
     for group, way in [("inference", "freeze+compile"), ("precision", "int8+compile")]:
         if rows := [r for r in results["rows"] if "shares" in r and r["group"].startswith(group)]:

@@ -16,7 +16,7 @@ import transformers
 from tqdm import tqdm
 
 import dnnact.torch
-from bench import engines, model_precision, model_report
+from bench import engines, model_dtypes, model_precision, model_report
 from bench.__main__ import machine
 from bench.model_timing import (
     FirstOutput,
@@ -189,6 +189,7 @@ def _rows(options):
     for name in _INFERENCE:
         yield "start-up", name, lambda n=name: _start_up(n)
     yield from model_precision.rows(options)
+    yield from model_dtypes.rows(options)
 
 
 def main() -> None:

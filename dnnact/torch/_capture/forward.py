@@ -158,8 +158,10 @@ class Capture:
         method = self._pin(expression, getattr(super(kind, own), name))  # type: ignore[misc]
         return FunctionProxy(partial(self._run, method, proxy))
 
-    def _call_helper(self, function: types.FunctionType, *args: Any) -> ValueProxy:
+    def _call_helper(self, function: types.FunctionType, *args: Any) -> Any:
         """It stays a call, since it may work out something from a tensor's sizes, such as padding."""
+        if function.__globals__ is vars(nn.modules.utils) and _is_scalar(args):  # such as `_pair`
+            return function(*args)
         modules = {i: parts_of(x)[1] for i, x in enumerate(args) if type(x) is ModuleProxy}
         if not only_reads(function, modules.values()):
             raise Opaque
