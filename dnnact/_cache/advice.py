@@ -1,4 +1,4 @@
-"""What to change, judged by a snapshot's times."""
+"""What to change, judged by a snapshot's `waste`: the time lost since a remedy was last applied."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -10,6 +10,8 @@ _Snapshot: TypeAlias = Mapping[str, Any]
 # The seconds at stake, what they went to, and the remedy.
 _Findings: TypeAlias = Iterator[tuple[float, str, str]]
 
+# Of a large cache, so many of the costliest are enough to judge by.
+ENTRIES_WEIGHED = 100
 _LEAST_SHARE = 0.01
 _LEAST_SECONDS = 1e-4
 # Fewer misses than this are start-up, whatever the hit rate.
@@ -34,7 +36,7 @@ def _cache_size(snapshot: _Snapshot) -> _Findings:
         ]
     if count := snapshot["cache_bytes_needed"]:
         calls += [_configure("cache_bytes", count)]
-    spent = snapshot["build_seconds_by_cause"]
+    spent = snapshot["waste"]["build_seconds_by_cause"]
     off, evicted = spent.get("cache is off", 0), spent.get("evicted earlier", 0)
     if calls:
         fault = "off" if off > evicted else "too small"
@@ -48,10 +50,12 @@ def _cache_size(snapshot: _Snapshot) -> _Findings:
 def _new_keys(snapshot: _Snapshot) -> _Findings:
     has_settled = snapshot["hit_rate"] > 0.9 and not snapshot["evictions"]
     for field, (plural, remedy) in _FOR_NEW.items():
-        causes = [cause for cause in snapshot["misses_by_cause"] if field in cause]
-        count = sum(snapshot["misses_by_cause"][cause] for cause in causes)
+        causes = [cause for cause in snapshot["waste"]["misses_by_cause"] if field in cause]
+        count = sum(snapshot["waste"]["misses_by_cause"][cause] for cause in causes)
         if count >= _FEWEST_MISSES and not has_settled:
-            seconds = sum(snapshot["build_seconds_by_cause"].get(cause, 0) for cause in causes)
+            seconds = sum(
+                snapshot["waste"]["build_seconds_by_cause"].get(cause, 0) for cause in causes
+            )
             yield seconds, f"building plans for {count} new {plural}", remedy
 
 
@@ -59,7 +63,7 @@ def _example(entries: list[_Snapshot], cost: str) -> str:
     if not entries:
         return ""
     worst = max(entries, key=lambda entry: entry[cost])
-    return f", most of all in {worst['op']} on {words.inputs(worst['dtype'], worst['shapes'])}"
+    return f", most of all in {worst['op']} on {words.inputs_of(worst)}"
 
 
 def _running(snapshot: _Snapshot) -> _Findings:
@@ -72,12 +76,12 @@ def _running(snapshot: _Snapshot) -> _Findings:
     )
     reordering = [entry for entry in entries if entry["reorder_seconds"]]
     yield (
-        snapshot["reorder_seconds"],
+        snapshot["waste"]["reorder_seconds"],
         f"reordering plain weights in each call{_example(reordering, 'reorder_seconds')}",
         "if they are final, use dnnact.pack(weight) or dnnact.torch.optimize(model, freeze=True)",
     )
     if count := snapshot["pool_bytes_needed"]:
-        seconds = min(snapshot["refetch_seconds"], snapshot["run_seconds"])
+        seconds = min(snapshot["waste"]["refetch_seconds"], snapshot["run_seconds"])
         yield (
             seconds,
             "fresh pages, since the pool is too small",
@@ -85,13 +89,13 @@ def _running(snapshot: _Snapshot) -> _Findings:
         )
     if (threads := snapshot["threads"]) > 1:
         remedy = f"leave them more cores, or use dnnact.configure(num_threads={threads // 2})"
-        yield snapshot["stall_seconds"], "waiting for threads that had no core", remedy
+        yield snapshot["waste"]["stall_seconds"], "waiting for threads that had no core", remedy
 
 
 def advise(snapshot: _Snapshot) -> list[str]:
     """A sentence for each change that is worth making, the most valuable first."""
     findings = sorted([*_cache_size(snapshot), *_new_keys(snapshot), *_running(snapshot)])
-    total = snapshot["run_seconds"] + snapshot["build_seconds"]
+    total = max(snapshot["run_seconds"] + snapshot["build_seconds"], _LEAST_SECONDS)
     return [
         f"About {words.duration(seconds)} ({seconds / total:.0%} of dnnact's time)"
         f" went to {cause}: {remedy}."

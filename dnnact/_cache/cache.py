@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 
 from dnnact import _core
+from dnnact._cache.advice import ENTRIES_WEIGHED
 from dnnact._cache.inheritance import track
 from dnnact._cache.records import CacheEntry, CacheInfo
 from dnnact._cache.report import format_report
 from dnnact._cache.snapshots import Figures, entry_of, figures_of, snapshot_of
 from dnnact._errors import describe
 from dnnact._settings import DEFAULT_CACHE_SIZE, checked_count
-
-# A report's advice looks at this many of the costliest.
-_ENTRIES_WEIGHED = 100
 
 
 class Cache:
@@ -69,9 +67,9 @@ class Cache:
         return snapshot_of(figures, figures, [*map(entry_of, self._plans.entries(0))])
 
     def report(self) -> str:
-        """Text for people: whether all is well, what to change, and where the time goes."""
+        """Text for people: what to change, and where the time goes."""
         figures = [figures_of(self._plans)]
-        entries = [*map(entry_of, self._plans.costliest(_ENTRIES_WEIGHED))]
+        entries = [*map(entry_of, self._plans.costliest(ENTRIES_WEIGHED))]
         return format_report(snapshot_of(figures, figures, entries), entries=figures[0]["currsize"])
 
     def clear(self) -> None:
@@ -100,7 +98,7 @@ def cache_snapshot() -> Figures:
 
 
 def cache_report() -> str:
-    """Text for people: whether all is well, what to change, and where the time goes."""
+    """Text for people: what to change, and where the time goes."""
     return Cache._around(selected_plans()).report()
 
 

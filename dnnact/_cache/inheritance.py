@@ -28,6 +28,7 @@ def inherited(plans: _core.PlanCache) -> Inherited:
 
 
 def _in_forked_child() -> None:
+    _core.forget_waste()
     _pool.update(_core.pool_counters())
     for plans in list(_caches):
         usage = {row[1]: row[2:] for row in plans.entries(2**63)}

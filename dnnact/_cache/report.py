@@ -19,7 +19,7 @@ def _table(rows: Sequence[Sequence[str]], numbers: int) -> list[str]:
     ]
 
 
-def costliest(snapshot: Mapping[str, Any]) -> list[Any]:
+def _costliest(snapshot: Mapping[str, Any]) -> list[Any]:
     return sorted(snapshot["entries"], key=lambda entry: -entry["run_seconds"])[:ENTRIES_SHOWN]
 
 
@@ -38,23 +38,35 @@ def format_report(s: Mapping[str, Any], name: str = "dnnact cache", entries: int
         f"  {s['backward_hits']} backward calls reused forward's entry;"
         f" {s['saved_inputs']} results hold saved inputs",
     ]
+    operations = [
+        (
+            duration(own["run_seconds"]),
+            words.share(own["run_seconds"], s["run_seconds"]),
+            str(own["calls"]),
+            name,
+        )
+        for name, own in s.get("operations", {}).items()
+    ]
+    if operations:
+        header = "time", "share", "calls", "operation"
+        lines += ["", "Time by operation", *_table([header, *operations], 3)]
     if causes := [(str(count), cause) for cause, count in s["misses_by_cause"].items()]:
         lines += ["", "Misses by cause", *_table(causes, 1)]
     rows = [
         (
             *(duration(e["run_seconds"]), str(e["calls"]), words.call(e["op"], e["params"])),
             *(
-                words.inputs(e["dtype"], e["shapes"]),
+                words.inputs_of(e),
                 e["backend"],
                 e["implementation"],
                 e["reason"],
             ),
         )
-        for e in costliest(s)
+        for e in _costliest(s)
     ]
     if rows:
-        header = ("time", "calls", "operation", "inputs", "backend", "implementation", "reason")
-        lines += ["", "Entries", *_table([header, *rows], 2)]
+        columns = ("time", "calls", "operation", "inputs", "backend", "implementation", "reason")
+        lines += ["", "Entries", *_table([columns, *rows], 2)]
         if (more := max(entries, len(s["entries"])) - len(rows)) > 0:
             lines.append(f"  ... and {more} more")
     return "\n".join(map(words.printable, lines))

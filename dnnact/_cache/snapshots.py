@@ -1,14 +1,14 @@
 """A cache's figures as plain values, and sums of them over processes."""
 
-import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from dnnact import _core
 from dnnact._cache.advice import advise
 from dnnact._cache.records import CacheEntry
+from dnnact._cache.validation import Optional, Table
 from dnnact._ops.saved import count_saved
 
 if TYPE_CHECKING:
@@ -22,12 +22,40 @@ CACHE_COUNTS = (
     *("saved_seconds", "stall_seconds", "reorder_seconds", "refetch_seconds"),
 )
 POOL_COUNTS = ("pool_hits", "pool_misses")
-BY_CAUSE = ("misses_by_cause", "build_seconds_by_cause")
-USAGE = ("hits", "calls", "run_seconds", "reorder_seconds")
+_BY_CAUSE = ("misses_by_cause", "build_seconds_by_cause")
+TABLES = (*_BY_CAUSE, "calls_by_operation", "run_seconds_by_operation")
+_WASTE = ("stall_seconds", "reorder_seconds", "refetch_seconds")
+_USAGE = ("hits", "calls", "run_seconds", "reorder_seconds")
 # These describe a process as it is now.
 _HELD = ("maxsize", "currsize", "saved_inputs", "plan_bytes", "packed_bytes", "pool_bytes")
-_SETTINGS = ("size_needed", "cache_bytes_needed", "pool_bytes_needed", "threads", "is_default")
+_SETTINGS = ("size_needed", "cache_bytes_needed", "pool_bytes_needed", "threads")
 _USUAL_SIZE, _USUAL_BYTES = 1024, 512 * 2**20
+
+
+def _form(numbers: Sequence[str], tables: Sequence[str] = ()) -> dict[str, Any]:
+    kinds = {name: float if "seconds" in name else int for name in (*numbers, *tables)}
+    return kinds | {name: Table(kinds[name]) for name in tables}
+
+
+# For `validation.check`.
+COUNTS_FORM = _form((*CACHE_COUNTS, *POOL_COUNTS), TABLES)
+FIGURES_FORM = COUNTS_FORM | _form((*_HELD, *_SETTINGS))
+FIGURES_FORM |= {"is_default": bool, "waste": _form(_WASTE, _BY_CAUSE)}
+ENTRY_FORM = _form(_USAGE) | dict.fromkeys(
+    ("op", "dtype", "backend", "implementation", "reason"), str
+)
+ENTRY_FORM |= {
+    "params": dict,
+    "shapes": [[int]],
+    "orders": Optional([[int]]),
+    "dtypes": Optional([str]),
+}
+SNAPSHOT_FORM = _form((*CACHE_COUNTS, *POOL_COUNTS, *_HELD), _BY_CAUSE) | {
+    "hit_rate": float,
+    "advice": [str],
+    "entries": [ENTRY_FORM],
+    "operations": Optional(Table(_form(("calls", "run_seconds")))),
+}
 
 
 def for_json(params: dict[str, Any]) -> dict[str, Any]:
@@ -51,22 +79,28 @@ def figures_of(plans: _core.PlanCache) -> Figures:
 
 
 def call_of(description: "Description") -> Figures:
+    """`orders` has each input's axes from slowest to fastest, or none for a packed one."""
     entry = CacheEntry._of(description)
-    return entry._asdict() | {"params": for_json(entry.params)}
+    inputs = [given for given in description["inputs"] if given is not None]
+    return entry._asdict() | {
+        "params": for_json(entry.params),
+        "dtypes": [dtype for dtype, _, _ in inputs],
+        "orders": [() if isinstance(order, str) else order for _, _, order in inputs],
+    }
 
 
 def entry_of(usage: "_Usage") -> Figures:
-    return call_of(usage[0]) | dict(zip(USAGE, usage[2:], strict=True))
+    return call_of(usage[0]) | dict(zip(_USAGE, usage[2:], strict=True))
 
 
-def add_counts(parts: Sequence[Figures]) -> Figures:
+def _add(parts: Sequence[Figures], numbers: Sequence[str], tables: Sequence[str]) -> Figures:
     total: Figures = {}
-    for name in (*CACHE_COUNTS, *POOL_COUNTS):
+    for name in numbers:
         values = [part[name] for part in parts]
         # In whole nanoseconds, or another order of the parts could make a counter fall.
         is_time = name.endswith("seconds")
         total[name] = sum(round(v * 1e9) for v in values) / 1e9 if is_time else sum(values)
-    for name in BY_CAUSE:
+    for name in tables:
         table: Counter[str] = Counter()
         for part in parts:
             table.update(part[name])
@@ -74,13 +108,8 @@ def add_counts(parts: Sequence[Figures]) -> Figures:
     return total
 
 
-def add_entries(entries: Iterable[Figures]) -> list[Figures]:
-    """One for each `key`, which is its entry in a manifest."""
-    merged: dict[str, Figures] = {}
-    for entry in entries:
-        known = merged.setdefault(json.dumps(entry["key"]), entry | dict.fromkeys(USAGE, 0))
-        known.update({name: known[name] + entry[name] for name in USAGE})
-    return list(merged.values())
+def add_counts(parts: Sequence[Figures]) -> Figures:
+    return _add(parts, (*CACHE_COUNTS, *POOL_COUNTS), TABLES)
 
 
 def snapshot_of(
@@ -90,6 +119,14 @@ def snapshot_of(
     snapshot = add_counts(counted)
     snapshot["hit_rate"] = snapshot["hits"] / max(snapshot["hits"] + snapshot["misses"], 1)
     snapshot |= {name: sum(part[name] for part in present) for name in _HELD}
-    snapshot |= {name: max((part[name] for part in present), default=0) for name in _SETTINGS}
+    snapshot |= {
+        n: max((part[n] for part in present), default=0) for n in (*_SETTINGS, "is_default")
+    }
+    calls, seconds = snapshot.pop("calls_by_operation"), snapshot.pop("run_seconds_by_operation")
+    snapshot["operations"] = {
+        name: {"calls": calls.get(name, 0), "run_seconds": seconds.get(name, 0.0)}
+        for name in seconds | calls
+    }
+    snapshot["waste"] = _add([part["waste"] for part in present], _WASTE, _BY_CAUSE)
     snapshot["entries"] = entries
     return snapshot | {"advice": advise(snapshot)}

@@ -1,6 +1,7 @@
 """Figures in words, for the report, the advice and the page."""
 
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Any
 
 
@@ -27,6 +28,26 @@ def inputs(dtype: str, shapes: Any) -> str:
     return " ".join([dtype, *(str(tuple(shape)) for shape in shapes)])
 
 
+def inputs_of(entry: Mapping[str, Any]) -> str:
+    """With each input's dtype and memory order, where those are not the result's and C's."""
+    words = [entry["dtype"]]
+    for shape, dtype, order in zip_longest(
+        *(entry.get(f, ()) for f in ("shapes", "dtypes", "orders"))
+    ):
+        words += [dtype] * (dtype not in (None, entry["dtype"])) + [str(tuple(shape or ()))]
+        if order and [*order] != sorted(order):
+            words.append(f"in order {','.join(map(str, order))}")
+    return " ".join(words)
+
+
+def entry(entry: Mapping[str, Any]) -> str:
+    return f"{call(entry['op'], entry['params'])} {inputs_of(entry)} on {entry['implementation']}"
+
+
+def share(part: float, whole: float) -> str:
+    return f"{part / (whole or 1):.1%}"
+
+
 def _tupled(value: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
@@ -42,4 +63,4 @@ def verdict(snapshot: Mapping[str, Any]) -> str:
         return f"{count} {'change' if count == 1 else 'changes'} would save time."
     if snapshot["hits"] + snapshot["misses"] == 0:
         return "No calls yet."
-    return "All is well: nothing is worth changing."
+    return "No setting of the cache needs changing."

@@ -11,6 +11,7 @@ import dnnact
 from dnnact import _core, _extensions
 from dnnact._cache.explanation import DTYPES
 from dnnact._cache.words import printable
+from dnnact._cli.compare import comparison_of
 from dnnact._cli.demo import run_demo
 from dnnact._cli.report import report_of
 from dnnact._types import Backend
@@ -82,6 +83,11 @@ def _parser() -> argparse.ArgumentParser:
         "source", metavar="URL_OR_FILE", help="where Diagnostics is mounted, or a saved cache.json"
     )
     report.set_defaults(run=lambda options: print(report_of(options.source)))
+
+    compare = commands.add_parser("compare", help="time a transformers model in each way")
+    compare.add_argument("model", metavar="MODEL", help="its name on Hugging Face, or its folder")
+    compare.add_argument("--compile", action="store_true", help="also each way with compile=True")
+    compare.set_defaults(run=lambda options: print(comparison_of(options.model, options.compile)))
 
     demo = commands.add_parser("demo", help="train a small network on scikit-learn's digits")
     demo.add_argument("--epochs", type=int, default=30)

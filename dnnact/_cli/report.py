@@ -9,8 +9,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from dnnact._cache.report import format_report, format_server_report
+from dnnact._cache.snapshots import SNAPSHOT_FORM
+from dnnact._cache.validation import Table, check
 
 _MOST_BYTES = 64 * 2**20
+_MOST_LISTS, _MOST_VALUES = 2_500_000, 8_000_000
 _PATIENCE_SECONDS = 10
 
 
@@ -33,6 +36,24 @@ def _open(source: str) -> Any:
     return urllib.request.urlopen(address, timeout=_PATIENCE_SECONDS)
 
 
+def _format(data: bytes) -> str:
+    # Parsed, tiny values take up to 30 times their bytes.
+    if data.count(b"[") + data.count(b"{") > _MOST_LISTS or data.count(b",") > _MOST_VALUES:
+        raise ValueError("it has more values than a report of 64 MiB would")
+    try:
+        document = json.loads(data)
+    except ValueError as error:
+        raise ValueError(f"it is empty, cut short or not JSON ({error})") from None
+    check(document, dict)
+    if document.get("format") == "dnnact-manifest":
+        raise ValueError("it is a warm-up manifest, and a report needs cache.json")
+    if "caches" not in document:
+        check(document, SNAPSHOT_FORM)
+        return format_report(document)
+    check(document, {"workers": int, "caches": Table(SNAPSHOT_FORM)})
+    return format_server_report(document)
+
+
 def report_of(source: str) -> str:
     if re.match("https?://[^/]*@", source, re.I):
         raise ValueError("report cannot log in: save cache.json with curl, and pass that file")
@@ -45,7 +66,6 @@ def report_of(source: str) -> str:
         hint = "; an address starts with http://" if lacks_scheme else ""
         raise ValueError(f"cannot read {source}: {reason}{hint}") from None
     try:
-        document = json.loads(data)
-        return format_server_report(document) if "caches" in document else format_report(document)
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
-        raise ValueError(f"{source} does not hold dnnact's diagnostics") from None
+        return _format(data)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{source} does not hold dnnact's diagnostics: {error}") from None

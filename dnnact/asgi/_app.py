@@ -4,8 +4,8 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from urllib.parse import quote
 
-import jinja2
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -15,26 +15,20 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from dnnact._cache import words
 from dnnact._cache.cache import Cache, named_caches
 from dnnact._cache.manifest import format_manifest
-from dnnact._cache.report import costliest, format_server_report
+from dnnact._cache.report import format_server_report
 from dnnact._errors import describe
-from dnnact.asgi import _merging
+from dnnact.asgi import _merging, _page
 from dnnact.asgi._directory import Records
-from dnnact.asgi._journal import STEP_SECONDS
 from dnnact.asgi._publisher import Publisher, publisher_for
 from dnnact.prometheus import _metrics
 
 _HEADERS = {
     "Cache-Control": "no-store",
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
+    "Content-Security-Policy": _page.POLICY,
     "X-Content-Type-Options": "nosniff",
 }
-_PAGE = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(
-    Path(__file__).with_name("page.html").read_text("utf-8"),
-    {"words": words, "costliest": costliest, "step_seconds": STEP_SECONDS},
-)
 
 
 class _Scrape(Collector):
@@ -44,7 +38,7 @@ class _Scrape(Collector):
     def collect(self) -> Iterator[Metric]:
         records = self._records
         names = _merging.names([*records.living, *records.ended])
-        caches = {name: _merging.snapshot(records, name, ever=True) for name in names}
+        caches = {name: _merging.snapshot(records, name, [], ever=True) for name in names}
         if caches:
             # Every cache repeats the figures of its process.
             yield from _metrics(caches, max(caches.values(), key=lambda s: s["pool_misses"]))
@@ -55,11 +49,8 @@ def _answer(body: str | bytes, kind: str, status: int = 200) -> Response:
     return Response(body, status, _HEADERS, kind)
 
 
-def _page(records: Records, _: Request) -> Response:
-    caches = _merging.document(records)["caches"]
-    histories = {name: _merging.history(records, name) for name in caches}
-    page = _PAGE.render(caches=caches, histories=histories, workers=_merging.workers(records))
-    return _answer(page, "text/html")
+def _html(records: Records, request: Request) -> Response:
+    return _answer(_page.render(records, request.query_params), "text/html")
 
 
 def _json(records: Records, _: Request) -> Response:
@@ -84,16 +75,19 @@ def _manifest(records: Records, request: Request) -> Response:
             f"No cache is named {describe(name)}; ?cache= takes {names}\n", "text/plain", 404
         )
     try:
-        manifest = format_manifest([entry["key"] for entry in _merging.entries(records, name)])
-    except ValueError as error:
+        manifest = format_manifest(
+            [entry["key"] for entry in _merging.entries(records, name).all()]
+        )
+    except (ValueError, TypeError, LookupError) as error:  # too large, or of a foreign file
         return _answer(f"{error}\n", "text/plain", 507)
     answer = _answer(manifest, "application/json")
-    answer.headers["Content-Disposition"] = 'attachment; filename="dnnact.manifest.json"'
+    file = quote(f"{name[:100] or 'dnnact'}.manifest.json", safe="")
+    answer.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{file}"
     return answer
 
 
 _VIEWS = {
-    "/": _page,
+    "/": _html,
     "/cache.json": _json,
     "/report": _report,
     "/metrics": _scrape,

@@ -8,12 +8,13 @@ import json
 import os
 import secrets
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from dnnact._cache.snapshots import Figures, add_counts
+from dnnact.asgi._records import parse_record, parse_retired
 
 _PREFIX = "dnnact-worker-"
 _RETIRED = "dnnact-retired.json"
@@ -26,7 +27,7 @@ class Records(NamedTuple):
 
 
 def _header(body: bytes) -> bytes:
-    return b"dnnact diagnostics 1 %08x\n" % zlib.crc32(body)
+    return b"dnnact diagnostics 2 %08x\n" % zlib.crc32(body)
 
 
 def _write(path: Path, body: bytes) -> None:
@@ -35,15 +36,14 @@ def _write(path: Path, body: bytes) -> None:
     draft.replace(path)
 
 
-def _read(path: Path) -> Figures | None:
+def _read(path: Path, parse: Callable[[bytes], Figures]) -> Figures | None:
     """None for a file that is half written, foreign or gone."""
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, RecursionError):
         if path.is_file():
             with path.open("rb") as file:
                 header = file.read(len(_header(b"")))
                 if header[:-9] == _header(b"")[:-9] and header == _header(body := file.read()):
-                    record: Figures = json.loads(body)
-                    return record
+                    return parse(body)
     return None
 
 
@@ -106,12 +106,12 @@ class Directory:
 
     def _survey(self) -> tuple[list[Figures], dict[Path, Figures | None], list[Figures]]:
         """The living, the ended that still have files, and the sum of the other ended."""
-        retired = _read(self._path / _RETIRED)
+        retired = _read(self._path / _RETIRED, parse_retired)
         living, ended = [], {}
         for path in sorted(self._path.glob(f"{_PREFIX}*.json")):
             # In this order, so that a process that ends just now is read after its last word.
             is_alive = path.with_suffix(".lock").is_file() and _is_held(path.with_suffix(".lock"))
-            if (record := _read(path)) is None:
+            if (record := _read(path, parse_record)) is None:
                 continue
             if is_alive:
                 living.append(record)
@@ -120,8 +120,11 @@ class Directory:
         return living, ended, [retired] if retired else []
 
     def _retire_the_ended(self) -> None:
-        """Adds their files up into one, so that restarting workers does not fill the folder."""
-        with suppress(BlockingIOError), self._locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
+        """Adds their files up into one, so that restarting workers does not fill the folder.
+
+        If another process is at it, or the sum cannot be written, their own files still count.
+        """
+        with suppress(OSError), self._locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
             _, ended, retired = self._survey()
             if not ended:
                 return

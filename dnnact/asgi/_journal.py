@@ -1,27 +1,41 @@
-"""What one process has to say of a cache, as JSON that is cheap to write every second."""
+"""What one process has to say of a cache, in a form that is cheap to write every second.
+
+An entry's description never changes, so it is one line of text, made once. Its usage goes with the
+figures. So a reader can add up, filter and sort 100,000 entries without parsing their lines.
+"""
 
 import json
 import time
 from collections import Counter
-from typing import Any
 
+from dnnact._cache import words
 from dnnact._cache.cache import Cache
 from dnnact._cache.inheritance import inherited
 from dnnact._cache.manifest import key_of
 from dnnact._cache.snapshots import (
-    BY_CAUSE,
     CACHE_COUNTS,
+    COUNTS_FORM,
+    FIGURES_FORM,
     POOL_COUNTS,
-    USAGE,
+    TABLES,
     Figures,
     add_counts,
     call_of,
     figures_of,
 )
+from dnnact._cache.validation import Table
 
 STEP_SECONDS = 5
 STEPS = 60
 PLOTTED = ("hits", "misses", "run_seconds", "build_seconds")
+# Each is a list with an item for each entry. Times are in nanoseconds, which are quicker to write.
+COLUMNS = ("hits", "calls", "run_seconds", "reorder_seconds", "build_seconds")
+JOURNAL_FORM = {
+    "figures": FIGURES_FORM,
+    "totals": COUNTS_FORM,
+    "history": Table([float]),
+    "usage": dict.fromkeys(COLUMNS, list),
+}
 
 
 def current_step() -> int:
@@ -36,7 +50,7 @@ def _since(now: Figures, then: Figures) -> Figures:
         figures |= {name: now[name] - then[name] for name in POOL_COUNTS}
     if now["clears"] == then.get("clears"):
         figures |= {name: now[name] - then[name] for name in CACHE_COUNTS}
-        figures |= {name: Counter(now[name]) - Counter(then[name]) for name in BY_CAUSE}
+        figures |= {name: Counter(now[name]) - Counter(then[name]) for name in TABLES}
     return figures
 
 
@@ -48,8 +62,8 @@ class Journal:
         # Unlike the cache's own counts, these outlast `clear`.
         self._totals = add_counts([_since(self._last, self._inherited)])
         self._history: dict[int, list[float]] = {}
-        # By serial number: what never changes of an entry, its usage, and the text of both.
-        self._entries: dict[int, tuple[str, Any, str]] = {}
+        # By serial number: an entry's line, and the nanoseconds that it took to build.
+        self._entries: dict[int, tuple[str, int]] = {}
 
     def calls(self) -> tuple[int, ...]:
         counters = self.plans.counters()
@@ -62,30 +76,29 @@ class Journal:
         self._history = {s: sums for s, sums in self._history.items() if s > step - STEPS}
         self._totals, self._last = add_counts([self._totals, change]), figures
 
-    def _entry_texts(self) -> list[str]:
+    def _usage(self) -> dict[str, list[int]]:
         known, self._entries = self._entries, {}
-        for row in self.plans.entries(max(known, default=0)):
-            serial, usage = row[1], row[2:]
-            entry = known.get(serial)
-            if entry is None or entry[1] != usage:
-                call = entry[0] if entry else json.dumps(call_of(row[0]) | {"key": key_of(row[0])})
-                own = usage
-                if before := self._inherited_usage.get(serial):
-                    own = tuple(now - then for now, then in zip(usage, before, strict=True))
-                hits, calls, running, reordering = own
-                text = f"[{call},{hits},{calls},{int(running * 1e9)}e-9,{int(reordering * 1e9)}e-9]"
-                entry = call, usage, text
+        usage: dict[str, list[int]] = {name: [] for name in COLUMNS}
+        hits, calls, running, reordering, building = usage.values()
+        for description, serial, *own in self.plans.entries(max(known, default=0)):
+            if (entry := known.get(serial)) is None:
+                call = call_of(description) | {"key": key_of(description), "hits": 0}
+                nanoseconds = int(call.pop("build_seconds") * 1e9)
+                entry = f"{json.dumps(words.entry(call))}\t{json.dumps(call)}", nanoseconds
             self._entries[serial] = entry
-        return [entry[2] for entry in self._entries.values()]
+            if before := self._inherited_usage.get(serial):
+                own = [now - then for now, then in zip(own, before, strict=True)]
+            hits.append(int(own[0]))
+            calls.append(int(own[1]))
+            running.append(int(own[2] * 1e9))
+            reordering.append(int(own[3] * 1e9))
+            building.append(entry[1])
+        return usage
 
-    def text(self) -> str:
+    def write(self) -> tuple[Figures, list[str]]:
+        """What is for `json.dumps`, and the entries' lines, the most recent first."""
         figures = figures_of(self.plans)
         self._record_change(figures)
         own = _since(figures, self._inherited)
-        head = json.dumps({"figures": own, "totals": self._totals, "history": self._history})
-        return f'{head[:-1]}, "entries": [{",".join(self._entry_texts())}]}}'
-
-
-def entries_in(journal: Figures) -> list[Figures]:
-    """Of a parsed `text`."""
-    return [call | dict(zip(USAGE, usage, strict=True)) for call, *usage in journal["entries"]]
+        head = {"figures": own, "totals": self._totals, "history": self._history}
+        return head | {"usage": self._usage()}, [line for line, _ in self._entries.values()]

@@ -1,10 +1,9 @@
 """Adds up the records of all processes."""
 
-from itertools import zip_longest
-
-from dnnact._cache.snapshots import Figures, add_entries, snapshot_of
+from dnnact._cache.snapshots import Figures, snapshot_of
 from dnnact.asgi._directory import Records
-from dnnact.asgi._journal import PLOTTED, STEPS, current_step, entries_in
+from dnnact.asgi._entries import Entries
+from dnnact.asgi._journal import PLOTTED, STEPS, current_step
 
 
 def _has_calls(record: Figures) -> bool:
@@ -13,12 +12,18 @@ def _has_calls(record: Figures) -> bool:
 
 def workers(records: Records) -> list[Figures]:
     """Without a supervisor, whether it forked them or spawned them."""
-    parents = {record["parent"] for record in records.living}
+    parents = {(record["host"], record["parent"]) for record in records.living}
     return [
         record
         for record in records.living
-        if record["is_worker"] and (record["pid"] not in parents or _has_calls(record))
+        if record["is_worker"]
+        and ((record["host"], record["pid"]) not in parents or _has_calls(record))
     ]
+
+
+def supervisors(records: Records) -> list[Figures]:
+    """Those that made calls before they forked."""
+    return [record for record in records.living if not record["is_worker"] and _has_calls(record)]
 
 
 def count_workers(records: Records) -> int:
@@ -33,28 +38,23 @@ def names(records: list[Figures]) -> list[str]:
     return list(dict.fromkeys(name for record in records for name in record["caches"]))
 
 
-def entries(records: Records, name: str) -> list[Figures]:
-    """Each process's most recent first."""
-    ranks = zip_longest(*map(entries_in, journals(records.living, name)))
-    return add_entries(entry for rank in ranks for entry in rank if entry is not None)
+def entries(records: Records, name: str) -> Entries:
+    return Entries(journals(records.living, name))
 
 
-def snapshot(records: Records, name: str, *, ever: bool = False) -> Figures:
-    """With `ever`, it also counts what has ended or been cleared, and lists no entries."""
+def snapshot(records: Records, name: str, listed: list[Figures], *, ever: bool = False) -> Figures:
+    """With `ever`, it also counts what has ended or been cleared."""
     counted = journals([*records.living, *records.ended] if ever else records.living, name)
     present = journals(workers(records) or records.living, name)
-    listed = [] if ever else entries(records, name)
-    for entry in listed:
-        del entry["key"]
     return snapshot_of(
         [j["totals" if ever else "figures"] for j in counted],
         [j["figures"] for j in present],
-        listed,
+        [{field: value for field, value in e.items() if field != "key"} for e in listed],
     )
 
 
 def document(records: Records) -> Figures:
-    caches = {name: snapshot(records, name) for name in names(records.living)}
+    caches = {n: snapshot(records, n, entries(records, n).all()) for n in names(records.living)}
     return {"workers": count_workers(records), "caches": caches}
 
 

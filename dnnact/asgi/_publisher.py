@@ -1,9 +1,10 @@
 """Keeps a process's journals, and writes them out every second, also after a fork."""
 
 import atexit
-import json
+import functools
 import logging
 import os
+import secrets
 import socket
 import threading
 import time
@@ -11,14 +12,27 @@ import weakref
 from collections.abc import Mapping
 from pathlib import Path
 
+from dnnact import _core
 from dnnact._cache.cache import Cache, encodable
 from dnnact.asgi._directory import Directory, Records
 from dnnact.asgi._journal import Journal
+from dnnact.asgi._records import format_record, parse_record
 
 _PERIOD_SECONDS = 1.0
 _lock = threading.RLock()
 _logger = logging.getLogger("dnnact")
 _publishers: "weakref.WeakSet[Publisher]" = weakref.WeakSet()
+
+
+@functools.cache
+def _token(_pid: int) -> str:
+    """Containers may give several processes one host name and one process ID."""
+    return secrets.token_hex(8)
+
+
+def _host() -> str:
+    """Within which process IDs are unique."""
+    return f"{socket.gethostname()} {os.path.realpath('/proc/self/ns/pid').rpartition('/')[2]}"
 
 
 class Publisher:
@@ -64,14 +78,14 @@ class Publisher:
     def publish(self) -> bytes:
         with _lock:
             self._is_worker = self._calls() != self._calls_at_fork
-            head = {
+            process = {
                 "pid": os.getpid(),
                 "parent": os.getppid(),
-                "process": f"{socket.gethostname()} {os.getpid()}",
+                "host": _host(),
+                "process": _token(os.getpid()),
                 "is_worker": self._is_worker,
             }
-            caches = ",".join(f"{json.dumps(n)}:{j.text()}" for n, j in self._journals.items())
-            body = f'{json.dumps(head)[:-1]}, "caches": {{{caches}}}}}'.encode()
+            body = format_record(process | _core.pool_counters(), self._journals)
             if self._directory is not None:
                 self._directory.publish(body)
         return body
@@ -89,7 +103,7 @@ class Publisher:
         """Its own goes through the folder too, so that the next worker to answer has seen it."""
         body = self.publish()
         return (
-            Records([json.loads(body)], []) if self._directory is None else self._directory.read()
+            Records([parse_record(body)], []) if self._directory is None else self._directory.read()
         )
 
     def before_fork(self) -> None:

@@ -15,6 +15,9 @@ _import_extra("torch", "torch")
 from dnnact.torch._capture import attention as _attention
 from dnnact.torch._capture import backend as _backend
 from dnnact.torch._capture import method as _method
+from dnnact.torch._compare import Comparison as Comparison
+from dnnact.torch._compare import Way as Way
+from dnnact.torch._compare import compare as compare
 from dnnact.torch._nn.activations import *
 from dnnact.torch._nn.patch import PatchHandle as PatchHandle
 from dnnact.torch._nn.patch import _QuickGelu as _QuickGelu

@@ -19,6 +19,8 @@ constexpr size_t kBytesPerEntry = 2048;
 // passes are likely to keep step with.
 constexpr uint64_t kHitsAllTimed = 124;
 constexpr int kHitsPerSample = 13;
+// After so many hits in a row, the misses before them were start-up, or have been cured.
+constexpr uint64_t kHitsToSettle = 4096;
 constexpr size_t kBucketsPerLock = 256;
 
 size_t byte_limit = SIZE_MAX;
@@ -49,8 +51,19 @@ void Cache::set_byte_limit(size_t bytes) {
   byte_limit = bytes;
   for (Cache* cache : every_cache()) {
     if (grows) cache->counters_.lacks_bytes = false;
+    if (grows) cache->counters_.waste.causes.clear();
     cache->evict_into(evicted);
   }
+}
+
+void Cache::forget_waste(double Costs::* part) {
+  const std::lock_guard lock(locks().caches);
+  for (Cache* cache : every_cache()) cache->counters_.waste.costs.*part = 0;
+}
+
+void Cache::forget_all_waste() {
+  const std::lock_guard lock(locks().caches);
+  for (Cache* cache : every_cache()) cache->counters_.waste = {};
 }
 
 const Cache::Entries::iterator* Cache::find(const Key& key, uint64_t hash) const {
@@ -78,10 +91,20 @@ std::string Cache::record(const PlanPtr& plan, uint64_t hash, Use use, bool buil
   const auto* found = sighting.removals == removals_ ? &sighting.entry : find(plan->key, hash);
   if (found != nullptr) entries_.splice(entries_.begin(), entries_, *found);
   if (found != nullptr && use != Use::kWarmUp) ++(*found)->calls;
+  Usage& usage = found != nullptr ? *(*found)->of_operation : counters_.operations[&plan->key.op()];
+  if (use == Use::kWarmUp) {
+    counters_.waste.causes.clear();
+  } else {
+    ++usage.calls;
+    hits_in_a_row_ = built ? 0 : hits_in_a_row_ + 1;
+    if (hits_in_a_row_ == kHitsToSettle) counters_.waste.causes.clear();
+    // Weights that are being trained cannot be packed.
+    if (use != Use::kForward) counters_.waste.costs.reordering = 0;
+  }
   if (!built) {
     if (use == Use::kWarmUp) return {};
     ++counters_.hits;
-    counters_.saved_seconds += plan->build_seconds;
+    counters_.saved_seconds += std::max(plan->rebuild_seconds.load(std::memory_order_relaxed), 0.0);
     if (found != nullptr) ++(*found)->hits;
     const bool from_forward = found != nullptr && (*found)->made_by_forward;
     if (use == Use::kSavedBackward || (use == Use::kBackward && from_forward)) {
@@ -95,14 +118,15 @@ std::string Cache::record(const PlanPtr& plan, uint64_t hash, Use use, bool buil
   std::string cause;
   if (use != Use::kWarmUp) {
     cause = found != nullptr ? "built by two threads at once" : diagnose(hash, fields);
-    Misses& misses = counters_.causes[cause];
-    ++misses.count;
-    misses.build_seconds += plan->build_seconds;
+    for (Misses* misses : {&counters_.causes[cause], &counters_.waste.causes[cause]}) {
+      ++misses->count;
+      misses->build_seconds += plan->build_seconds;
+    }
     ++counters_.misses;
   }
   if (found == nullptr && counters_.maxsize > 0 && byte_limit > 0) {
     const uint64_t calls = use == Use::kWarmUp ? 0 : 1;
-    Entries fresh{{plan, hash, fields, use != Use::kBackward, ++serial_, calls, 0, {}}};
+    Entries fresh{{plan, hash, fields, use != Use::kBackward, ++serial_, calls, 0, {}, &usage}};
     index_.emplace(hash, fresh.begin());
     entries_.splice(entries_.begin(), fresh);
     weigh(*plan, 1);
@@ -167,7 +191,11 @@ void Cache::reweigh(const Plan& plan, double build_seconds) {
 void Cache::charge(const Plan& plan, uint64_t hash, const Costs& costs, int weight) {
   const std::lock_guard lock(locks().caches);
   counters_.costs.add(costs, weight);
-  if (const auto* found = find(plan.key, hash)) (*found)->costs.add(costs, weight);
+  counters_.waste.costs.add(costs, weight);
+  const auto* found = find(plan.key, hash);
+  if (found != nullptr) (*found)->costs.add(costs, weight);
+  Usage& usage = found != nullptr ? *(*found)->of_operation : counters_.operations[&plan.key.op()];
+  usage.run_seconds += weight * costs.running;
 }
 
 void Cache::evict_into(Entries& evicted) {
@@ -198,6 +226,7 @@ uint64_t Cache::hits_of(const Key& key) const {
 void Cache::resize(size_t maxsize) {
   Entries evicted;
   const std::lock_guard lock(locks().caches);
+  if (maxsize > counters_.maxsize) counters_.waste.causes.clear();
   counters_.maxsize = maxsize;
   evict_into(evicted);
 }

@@ -19,6 +19,11 @@ class Cache {
  public:
   using PlanPtr = std::shared_ptr<const Plan>;
 
+  struct Usage {
+    uint64_t calls = 0;
+    double run_seconds = 0;
+  };
+
   struct Entry {
     PlanPtr plan;
     uint64_t hash;
@@ -28,11 +33,18 @@ class Cache {
     uint64_t calls;
     uint64_t hits;
     Costs costs;
+    Usage* of_operation;  // within the counters
   };
 
   struct Misses {
     uint64_t count = 0;
     double build_seconds = 0;
+  };
+
+  // What advice is judged by. Each part starts afresh when its remedy may have been applied.
+  struct Waste {
+    std::map<std::string, Misses> causes;
+    Costs costs;
   };
 
   struct Counters {
@@ -50,6 +62,8 @@ class Cache {
     double build_seconds = 0;
     double saved_seconds = 0;
     Costs costs;
+    std::unordered_map<const Operation*, Usage> operations;
+    Waste waste;
     uint64_t clears = 0;
   };
 
@@ -67,6 +81,8 @@ class Cache {
 
   // For every cache of the process.
   static void set_byte_limit(size_t bytes);
+  static void forget_waste(double Costs::* part);
+  static void forget_all_waste();
 
   using Entries = std::list<Entry>;
   // What `peek` saw, so that `record` need not search again unless an entry has left since.
@@ -112,6 +128,7 @@ class Cache {
   std::vector<uint64_t> evicted_hashes_;  // oldest first
   uint64_t removals_ = 0;
   uint64_t serial_ = 0;
+  uint64_t hits_in_a_row_ = 0;
   Counters counters_;
 };
 

@@ -84,6 +84,9 @@ class Plan {
   const char* reason = "requested by name";
   std::vector<std::shared_ptr<const Code>> code;
   double build_seconds = 0;
+  double compile_seconds = 0;  // a part of that
+  // What a hit saves, once there has been one. A first build is many times slower than the next.
+  mutable std::atomic<double> rebuild_seconds{-1};
 };
 
 }  // namespace dnnact

@@ -1,5 +1,7 @@
 #include "python/caches.h"
 
+#include <pybind11/stl.h>
+
 #include "python/descriptions.h"
 #include "python/host.h"
 #include "runtime/pool.h"
@@ -10,15 +12,47 @@ namespace {
 // Describing this many takes a few milliseconds, after which other threads get a turn.
 constexpr size_t kEntriesPerTurn = 512;
 
-py::dict counters_of(const Cache& cache) {
-  const Cache::Counters c = cache.counters();
+void add_causes(const std::map<std::string, Cache::Misses>& causes, const py::dict& fields) {
   py::dict counts;
   py::dict seconds;
-  for (const auto& [cause, misses] : c.causes) {
+  for (const auto& [cause, misses] : causes) {
     counts[cause.c_str()] = misses.count;
     seconds[cause.c_str()] = misses.build_seconds;
   }
-  py::dict fields;
+  fields["misses_by_cause"] = counts;
+  fields["build_seconds_by_cause"] = seconds;
+}
+
+void add_costs(const Costs& costs, const py::dict& fields) {
+  fields["stall_seconds"] = costs.stalled;
+  fields["reorder_seconds"] = costs.reordering;
+  fields["refetch_seconds"] = costs.refetching;
+}
+
+// "linear:gelu" counts as linear.
+void add_operations(const Cache::Counters& counters, const py::dict& fields) {
+  std::map<std::string, uint64_t> calls;
+  std::map<std::string, double> seconds;
+  for (const auto& [op, usage] : counters.operations) {
+    if (usage.calls == 0) continue;
+    const std::string name = op->name.substr(0, op->name.find(':'));
+    calls[name] += usage.calls;
+    seconds[name] += usage.run_seconds;
+  }
+  fields["calls_by_operation"] = calls;
+  fields["run_seconds_by_operation"] = seconds;
+}
+
+py::dict counters_of(const Cache& cache) {
+  const Cache::Counters c = cache.counters();
+  const py::dict fields;
+  const py::dict waste;
+  add_causes(c.causes, fields);
+  add_causes(c.waste.causes, waste);
+  add_costs(c.costs, fields);
+  add_costs(c.waste.costs, waste);
+  add_operations(c, fields);
+  fields["waste"] = waste;
   fields["hits"] = c.hits;
   fields["misses"] = c.misses;
   fields["maxsize"] = c.maxsize;
@@ -28,12 +62,7 @@ py::dict counters_of(const Cache& cache) {
   fields["build_seconds"] = c.build_seconds;
   fields["run_seconds"] = c.costs.running;
   fields["saved_seconds"] = c.saved_seconds;
-  fields["stall_seconds"] = c.costs.stalled;
-  fields["reorder_seconds"] = c.costs.reordering;
-  fields["refetch_seconds"] = c.costs.refetching;
   fields["plan_bytes"] = c.bytes;
-  fields["misses_by_cause"] = counts;
-  fields["build_seconds_by_cause"] = seconds;
   fields["size_needed"] = c.size_needed;
   fields["byte_limit"] = c.byte_limit;
   fields["lacks_bytes"] = c.lacks_bytes;
@@ -79,6 +108,7 @@ py::dict pool_counters() {
 }  // namespace
 
 void bind_cache(py::module_& module) {
+  module.def("forget_waste", Cache::forget_all_waste);
   py::class_<Cache, std::shared_ptr<Cache>>(module, "PlanCache")
       .def(py::init<size_t>())
       .def("resize", &Cache::resize)
@@ -110,7 +140,10 @@ void bind_pool(py::module_& module) {
                                static_cast<py::ssize_t>(buffer.capacity()));
       });
   module.def("pool_counters", pool_counters);
-  module.def("set_pool_limit", pool::set_limit);
+  module.def("set_pool_limit", [](size_t bytes) {
+    if (bytes > pool::counters().limit) Cache::forget_waste(&Costs::refetching);
+    pool::set_limit(bytes);
+  });
   module.def("set_sweep_period", pool::set_sweep_period);
   module.def("clear_pool", pool::clear);
 }

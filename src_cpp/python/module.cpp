@@ -93,7 +93,10 @@ void bind_descriptions(py::module_& module) {
 }
 
 void bind_machine(py::module_& module) {
-  module.def("set_thread_limit", set_thread_limit);
+  module.def("set_thread_limit", [](int threads) {
+    if (threads < usable_threads()) Cache::forget_waste(&Costs::stalled);
+    set_thread_limit(threads);
+  });
   module.def("usable_threads", usable_threads);
   module.def("cpus_before_pinning", [] {
     const std::optional<cpu_set_t> cpus = cpus_before_pinning();

@@ -1,5 +1,6 @@
 #include "python/packed.h"
 
+#include "cache/cache.h"
 #include "ops/product/packed_weight.h"
 #include "python/parameters.h"
 
@@ -17,6 +18,7 @@ std::unique_ptr<PackedWeight> pack(py::handle object, py::handle name) {
   Array weight;
   read_array(object, "weight", weight);
   if (weight.device != kHost) refuse(Fault::kUnsupported, "weight must be on the CPU");
+  Cache::forget_waste(&Costs::reordering);
   const ReleasedGil released(true);
   return std::make_unique<PackedWeight>(weight.view, packing);
 }

@@ -3,9 +3,12 @@
 import gc
 import json
 import os
+import re
 import shutil
 import socket
 import threading
+import tracemalloc
+import zlib
 
 import numpy as np
 import pytest
@@ -74,6 +77,101 @@ def test_strange_files_are_passed_over_and_a_lost_directory_comes_back(tmp_path)
         assert samples(client)["dnnact_cache_hits_total", "a"] == 2
         assert client.get("/cache.json").json()["workers"] == 1
         shutil.rmtree(shared, ignore_errors=True)
+
+
+def _spoilt(value):
+    """Copies of parsed JSON, in each of which one field is missing or of another type."""
+    for key in value if isinstance(value, dict) else range(len(value[:1])):
+        item = value[key]
+        for other in [
+            None,
+            "text",
+            -1,
+            [[]],
+            *(_spoilt(item) if isinstance(item, dict | list) else ()),
+        ]:
+            yield value | {key: other} if isinstance(value, dict) else [other, *value[1:]]
+        if isinstance(value, dict):
+            yield {name: own for name, own in value.items() if name != key}
+
+
+def test_a_file_with_a_right_checksum_and_other_fields_breaks_no_route(tmp_path):
+    client = TestClient(Diagnostics({"a": used_cache(3)}, directory=tmp_path))
+    client.get("/")
+    own = next(tmp_path.glob("*.json"))
+    _, head, line = own.read_text().split("\n")
+    label, call = line.split("\t")
+    bodies = [f"{json.dumps(other)}\n{line}" for other in _spoilt(json.loads(head))]
+    bodies += [f"{head}\n{label}\t{json.dumps(other)}" for other in _spoilt(json.loads(call))]
+    os.link(own.with_suffix(".lock"), tmp_path / "dnnact-worker-other.lock")
+    for body in map(str.encode, ["{}", "[]", head, "[" * 10**5, *bodies]):
+        for name in ("dnnact-worker-other.json", "dnnact-retired.json"):
+            (tmp_path / name).write_bytes(b"dnnact diagnostics 2 %08x\n" % zlib.crc32(body) + body)
+        assert {client.get(route).status_code for route in ROUTES} <= {200, 404, 507}, body
+    assert len(bodies) > 300 and client.get("/cache.json").json()["caches"]["a"]["hits"] == 4
+
+
+@pytest.mark.resources
+def test_a_folder_in_the_way_stops_no_worker_and_loses_no_count(tmp_path):
+    (tmp_path / "dnnact-retired.json").mkdir()
+    for _ in range(2):
+        run_python(
+            f"import dnnact.asgi; a = dnnact.asgi.Diagnostics(directory='{tmp_path}'); dnnact.relu([1.0])"
+        )
+    found = samples(TestClient(Diagnostics(directory=tmp_path)))
+    assert found["dnnact_cache_misses_total", "default"] == 2
+
+
+@pytest.mark.resources
+def test_workers_with_one_host_name_and_process_id_count_apart(tmp_path):
+    """As in containers."""
+    done = run_python(
+        f"""
+        import os
+        os.getpid = lambda: 7
+        from dnnact.asgi import Diagnostics
+        from starlette.testclient import TestClient
+        import subprocess, sys
+        code = "import os; os.getpid = lambda: 7; import dnnact.asgi; "
+        code += "a = dnnact.asgi.Diagnostics(directory='{tmp_path}'); print(flush=True); input()"
+        other = subprocess.Popen([sys.executable, "-c", code], stdin=-1, stdout=-1)
+        other.stdout.readline()
+        print(TestClient(Diagnostics(directory="{tmp_path}")).get("/cache.json").json()["workers"])
+        other.communicate(b"\\n")
+        """
+    )
+    assert done.stdout == "2\n"
+
+
+def test_every_entry_can_be_found_and_few_are_sent():
+    with dnnact.Cache(20_000) as cache:
+        x = np.ones(12_000, np.float32)
+        for length in range(1, 12_000):
+            dnnact.gelu(x[:length])
+        for _ in range(5):
+            dnnact.relu(x[:77])
+    client = TestClient(Diagnostics({"a": cache, "idle": dnnact.Cache()}))
+    page = client.get("/").text
+    tag = re.search(r'name="filter-(\w+)"', page)[1]
+
+    def listed(**controls):
+        text = client.get("/", params={f"{name}-{tag}": v for name, v in controls.items()}).text
+        return re.findall(r"<td>(\w+)\S* <small>float32 \((\d+),\)", text)
+
+    assert len(page) < 40_000 and "12,000 of 20,000" in page and "No calls yet" in page
+    assert listed(sort="calls")[0] == ("relu", "77") and listed(filter="GELU (77,") == [
+        ("gelu", "77")
+    ]
+    found = [row for n in range(1, 6) for row in listed(filter="(99", sort="name", page=n)]
+    assert len(set(found)) == len(found) == 111
+    assert len(listed(page=10**6)) == len(listed(page="x", sort="<b>")) == 25
+    assert "<b>" not in client.get("/", params={f"filter-{tag}": '"><b>'}).text
+
+
+def test_a_manifest_is_named_after_its_cache():
+    client = TestClient(Diagnostics({'a/"b"\r\né': used_cache(1)}))
+    disposition = client.get("/manifest").headers["Content-Disposition"]
+    assert disposition == "attachment; filename*=UTF-8''a%2F%22b%22%0D%0A%C3%A9.manifest.json"
 
 
 @pytest.mark.resources
@@ -146,17 +244,31 @@ def test_what_is_not_ours_gets_one_line(tmp_path, capsys, monkeypatch):
         return line
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    for text in (
-        "",
-        "<html>",
-        "[]",
-        "3",
-        '{"caches": 1}',
-        '{"workers": 1, "caches": {"a": {}}}',
-        "[" * 10**5,
-    ):
+    snapshot = used_cache(2).snapshot()
+    for text, cause in [
+        ("", "empty, cut short or not JSON"),
+        ("<html>", "not JSON"),
+        ("[]", "it must be an object"),
+        ("3", "it must be an object"),
+        ('{"caches": 1}', "workers is missing"),
+        ('{"workers": 1, "caches": {"a": {}}}', "caches['a'].hits is missing"),
+        (json.dumps(snapshot | {"entries": [{"hits": "2"}]}), "entries[0].hits must be a count"),
+        ('{"format": "dnnact-manifest"}', "a warm-up manifest"),
+        ("[" * 10**5, "recursion"),
+    ]:
         (tmp_path / "f").write_text(text)
-        assert "does not hold dnnact's" in complaint(tmp_path / "f")
+        line = complaint(tmp_path / "f")
+        assert "does not hold dnnact's" in line and cause in line
+    for other in _spoilt(json.loads(json.dumps(snapshot))):
+        (tmp_path / "f").write_text(json.dumps(other))
+        assert main(["report", str(tmp_path / "f")]) in (0, 2)
+    capsys.readouterr()
+    (tmp_path / "f").write_text("[" + "[]," * (20 * 2**20) + "[]]")
+    tracemalloc.start()
+    assert "more values" in complaint(tmp_path / "f")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 200 * 2**20
     assert "No such file" in complaint(tmp_path / "a\nb") and "directory" in complaint(tmp_path)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

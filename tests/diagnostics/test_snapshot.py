@@ -33,7 +33,36 @@ def test_a_snapshot_is_json_and_agrees_with_the_records():
     assert snapshot["misses_by_cause"] == {"new operation": 2} and snapshot["plan_bytes"] > 0
     for total in ("run_seconds", "build_seconds"):
         assert 0 < snapshot[total] == pytest.approx(sum(e[total] for e in snapshot["entries"]))
-    assert snapshot["saved_seconds"] == pytest.approx(99 * snapshot["entries"][1]["build_seconds"])
+    # A first build is the slowest.
+    assert 0 < snapshot["saved_seconds"] <= 99.001 * snapshot["entries"][1]["build_seconds"]
+
+
+def test_totals_by_operation_include_evicted_entries():
+    with dnnact.Cache(2) as cache:
+        for length in range(1, 31):
+            dnnact.gelu(X[:length])
+            dnnact.linear(X[:length], np.ones((2, length), "f4"), activation="relu")
+        dnnact.linear(X, np.ones((2, 64), "f4"))
+    snapshot = cache.snapshot()
+    operations = snapshot["operations"]
+    assert {name: own["calls"] for name, own in operations.items()} == {"gelu": 30, "linear": 31}
+    seconds = [own["run_seconds"] for own in operations.values()]
+    assert seconds == sorted(seconds, reverse=True) and min(seconds) > 0
+    assert sum(seconds) == pytest.approx(snapshot["run_seconds"], abs=1e-8)
+    assert re.search(r"Time by operation\n.*\n(.*\n)?.* 30  gelu", cache.report())
+    cache.clear()
+    assert cache.snapshot()["operations"] == {}
+
+
+def test_entries_that_differ_only_in_order_or_an_inputs_dtype_look_different():
+    x = normal((4, 4))
+    dnnact.add(x, x), dnnact.add(x.T, x), dnnact.add(x, x.T), dnnact.add(x, x.astype("f2"))
+    assert sorted(re.findall(r"add +(.*?)  +simd", dnnact.cache_report())) == [
+        "float32 (4, 4) (4, 4)",
+        "float32 (4, 4) (4, 4) in order 1,0",
+        "float32 (4, 4) float16 (4, 4)",
+        "float32 (4, 4) in order 1,0 (4, 4)",
+    ]
 
 
 def test_time_is_within_the_calls_and_outlives_its_entry():
@@ -43,7 +72,7 @@ def test_time_is_within_the_calls_and_outlives_its_entry():
     for _ in range(20):
         dnnact.gelu(x)
     elapsed, spent = time.perf_counter() - start, dnnact.cache_snapshot()["run_seconds"]
-    assert 0 < spent < elapsed and dnnact.cache_report().startswith("All is well")
+    assert 0 < spent < elapsed and dnnact.cache_report().startswith("No setting of the cache needs")
     dnnact.configure(cache_size=0)
     assert dnnact.cache_snapshot()["run_seconds"] == spent
 
@@ -85,6 +114,12 @@ def test_the_advised_call_stops_the_misses_of_this_very_cache(own):
     assert call == ("cache.maxsize = 11" if own else "dnnact.configure(cache_size=11)")
     exec(call)
     assert traffic() == 7 and cache.snapshot()["advice"] == []
+    with cache:  # one entry too many, once
+        for length in (12, 1):
+            dnnact.relu(X[:length])
+    snapshot = cache.snapshot()
+    assert snapshot["size_needed"] == 12 and snapshot["misses_by_cause"]["evicted earlier"] > 3289
+    assert snapshot["waste"]["misses_by_cause"] == {"new shape": 1, "evicted earlier": 7 + 1}
 
 
 def test_the_advised_pool_stops_the_misses():
@@ -100,6 +135,7 @@ def test_the_advised_pool_stops_the_misses():
     (call,) = re.findall(r"dnnact.configure\(.*\)", advice_on("pool")[0])
     assert call == 'dnnact.configure(pool_bytes="5MiB")'
     exec(call)
+    assert dnnact.cache_snapshot()["waste"]["refetch_seconds"] == 0
     assert [burst(), burst()] == [3, 0] and not advice_on("pool")
 
 
@@ -108,6 +144,9 @@ def test_ragged_shapes():
     for length in range(1, 3000):
         dnnact.relu(x[:length])
     assert advice_on("pad to a few lengths") and "and 1004 more" in dnnact.cache_report()
+    for length in [1024] * 5000 + [7]:
+        dnnact.relu(x[:length])
+    assert not advice_on("pad to a few lengths")
 
 
 def test_the_report_lists_the_costliest_of_many():
@@ -131,20 +170,31 @@ def test_a_plain_weight_that_is_reordered_in_each_call(op, prepare):
     for _ in range(100):
         getattr(dnnact, op)(x, weight, backend="onednn")
     assert len(advice_on(f"most of all in {op} on")) == (prepare is np.asarray)
+    dnnact.pack(weight)
+    assert not advice_on("reordering")
+
+
+@needs_onednn
+def test_a_weight_that_is_being_trained_is_not_to_be_packed():
+    x, weight = normal((1, 512, 1)), normal((512, 512, 1))
+    for _ in range(300):
+        dnnact.backward(dnnact.forward("conv", x, weight), x)
+    snapshot = dnnact.cache_snapshot()
+    assert snapshot["waste"]["reorder_seconds"] < snapshot["reorder_seconds"] / 20
 
 
 def test_advice_is_ranked_and_nothing_under_one_percent_is_given():
     dnnact.relu(X)
     snapshot = dnnact.cache_snapshot() | {"run_seconds": 100, "threads": 8, "size_needed": 2000}
     snapshot["entries"][0] |= {"implementation": "ref [slow reference kernel]", "run_seconds": 5}
-    snapshot |= {"stall_seconds": 30, "build_seconds_by_cause": {"evicted earlier": 0.9}}
+    snapshot["waste"] |= {"stall_seconds": 30, "build_seconds_by_cause": {"evicted earlier": 0.9}}
     first, second = advise(snapshot)
     assert (
         "30%" in first
         and "num_threads=4" in first
         and "reference kernels, most of all in relu" in second
     )
-    snapshot["build_seconds_by_cause"]["evicted earlier"] = 1.1
+    snapshot["waste"]["build_seconds_by_cause"]["evicted earlier"] = 1.1
     assert "cache_size=2000" in advise(snapshot)[2]
 
 

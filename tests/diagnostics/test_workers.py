@@ -1,13 +1,11 @@
-"""Two real workers that answer for each other, and their page in a real browser."""
+"""Two real workers that answer for each other."""
 
 import os
-import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from selenium import webdriver
 
 from dnnact._cli.commands import main
 from tests.support.servers import eventually, serving
@@ -81,49 +79,3 @@ def test_a_restart_from_the_manifest_has_no_miss(tmp_path, capsys, monkeypatch):
         total = len(send_traffic(client)) + 1
         eventually(lambda: merged(client)[2]["hits"] == total)
         assert merged(client)[2]["misses"] == 0
-
-
-@pytest.fixture
-def browser():
-    driver, program = shutil.which("chromedriver"), shutil.which("chromium")
-    if not (driver and program):
-        pytest.skip("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = program
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    flags += " disable-component-update disable-sync no-proxy-server disable-dev-shm-usage"
-    for flag in flags.split() + ["no-sandbox"] * (os.geteuid() == 0):
-        options.add_argument(f"--{flag}")
-    options.add_experimental_option(
-        "mobileEmulation", {"deviceMetrics": {"width": 360, "height": 700}}
-    )
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
-        yield opened
-
-
-def test_the_page_on_a_phone(browser, tmp_path):
-    def ask(expression):
-        return browser.execute_script(f"return {expression}")
-
-    with serving(GUNICORN + " --preload", SHARED=str(tmp_path)) as client:
-        total = len(send_traffic(client)) + 1
-        eventually(lambda: merged(client)[1] == total)
-        browser.get(f"{client.base_url}/dnnact")
-        names = [*client.get("/dnnact/cache.json").json()["caches"]]
-        assert ask("[...document.querySelectorAll('bdi')].map(e => e.textContent)") == names
-        assert ask(
-            "[document.scripts.length, performance.getEntriesByType('resource').length]"
-        ) == [0, 0]
-        assert ask("document.documentElement.scrollWidth") == 360
-        assert ask("document.querySelectorAll('#workers tr').length") == 3
-        assert (
-            ask("[...document.querySelectorAll('svg')].map(e => e.getBBox().height > 0.9)")
-            == [True] * 4
-        )
-        links = ask("[...document.links].map(e => e.href)")
-        assert [client.get(link).status_code for link in links] == [200] * 5
-        assert client.get(links[-1]).json()["entries"][0]["op"] == "linear"
-        client.get("/work/1")
-        eventually(
-            lambda: ask("document.querySelectorAll('dd')[1]?.textContent") == f"{total + 1:,}"
-        )

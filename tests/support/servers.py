@@ -14,9 +14,9 @@ EXAMPLE = "gunicorn -c examples/gunicorn.conf.py --bind fd://{fd}"
 
 
 @contextmanager
-def serving(command, **env):
+def serving(command, port=0, **env):
     """Gives a client, each of whose requests is a new connection that any worker may take."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with socket.create_server(("127.0.0.1", port)) as listener:
         # Requests queue on this socket until the workers are up.
         process = subprocess.Popen(
             [sys.executable, "-m", *command.format(fd=listener.fileno()).split()],

@@ -169,7 +169,10 @@ class PatchHandle:
 
 def check_model(caller: str, model: object) -> None:
     if not isinstance(model, nn.Module):
-        raise TypeError(f"{caller}: model must be a torch.nn.Module, got {describe(model)}")
+        has_model = isinstance(getattr(model, "model", None), nn.Module)
+        hint = "; for a pipeline, pass pipeline.model" if has_model else ""
+        got = f"a {type(model).__name__}" if has_model else describe(model)
+        raise TypeError(f"{caller}: model must be a torch.nn.Module, got {got}{hint}")
 
 
 def swap_activations(model: nn.Module) -> list[nn.Module]:

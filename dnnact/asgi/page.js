@@ -1,0 +1,106 @@
+"use strict";
+const PATIENCE_MS = 10000;
+const TYPING_MS = 200;
+const periodMs = 1000 * document.body.dataset.period;
+const form = document.getElementById("figures");
+const taken = document.getElementById("taken");
+const notice = document.getElementById("notice");
+const pause = document.getElementById("pause");
+let timer, latest, failure = "", paused = false;
+
+// A part that holds some of the selection stays whole, so that its figures still belong together.
+function isHeld(node) {
+  const selection = getSelection();
+  return node.matches?.(".part") && !selection.isCollapsed &&
+    selection.getRangeAt(0).intersectsNode(node);
+}
+
+// Nodes are kept wherever they can be, and with them the focus and the scroll position.
+function patch(old, fresh) {
+  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) return old.replaceWith(fresh);
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+    return;
+  }
+  if (old.matches("input, select")) {
+    if (fresh.max) old.max = fresh.max;
+    return;
+  }
+  if (isHeld(old)) return old.classList.add("held");
+  for (const name of old.getAttributeNames()) {
+    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  const [olds, freshes] = [[...old.childNodes], [...fresh.childNodes]];
+  freshes.forEach((node, i) => (olds[i] ? patch(olds[i], node) : old.append(node)));
+  olds.slice(freshes.length).forEach((node) => node.remove());
+}
+
+function showState() {
+  taken.textContent = new Date(taken.dateTime).toLocaleString();
+  const next = paused ? "Updates are paused." : "Trying again.";
+  notice.textContent = failure ? `These figures are old: ${failure}. ${next}` : paused ? next : "";
+  document.body.classList.toggle("old", Boolean(failure));
+  pause.textContent = paused ? "Resume" : "Pause";
+}
+
+async function load(address) {
+  let answer, text;
+  try {
+    answer = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    text = await answer.text();
+  } catch (error) {
+    const isLate = ["TimeoutError", "AbortError"].includes(error.name);
+    throw Error(isLate ? "the server does not answer" : "the server cannot be reached");
+  }
+  if (!answer.ok) throw Error(`the server answered ${answer.status}`);
+  const page = new DOMParser().parseFromString(text, "text/html");
+  if (!page.getElementById("figures")) throw Error("the server answered with another page");
+  return page;
+}
+
+async function refresh() {
+  clearTimeout(timer);
+  // A login in the page's own address is not allowed in a request.
+  const address = new URL(location.pathname + location.search, location.origin);
+  for (const [name, value] of new FormData(form)) address.searchParams.set(name, value);
+  const request = (latest = load(address));
+  try {
+    const page = await request;
+    if (request !== latest) return;
+    patch(form, page.getElementById("figures"));
+    taken.dateTime = page.getElementById("taken").dateTime;
+    failure = "";
+  } catch (error) {
+    if (request !== latest) return;
+    failure = error.message;
+  }
+  showState();
+  if (!paused) timer = setTimeout(refresh, periodMs);
+}
+
+function stop() {
+  clearTimeout(timer);
+  latest = null;
+}
+
+form.addEventListener("input", ({ target }) => {
+  const page = target.closest(".controls").querySelector("[type=number]");
+  if (target !== page) page.value = 1;
+  stop();
+  timer = setTimeout(refresh, TYPING_MS);
+});
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  refresh();
+});
+pause.addEventListener("click", () => {
+  paused = !paused;
+  paused ? stop() : refresh();
+  showState();
+});
+pause.hidden = false;
+showState();
+timer = setTimeout(refresh, periodMs);

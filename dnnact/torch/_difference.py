@@ -1,0 +1,66 @@
+"""How far one run's results are from another's, whatever a library has wrapped them in."""
+
+import dataclasses
+import numbers
+from collections.abc import Iterator, Mapping
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def leaves_of(result: Any) -> Iterator[Any]:
+    """Texts, and copies of the numbers as tensors. Other objects, such as caches, are passed over."""
+    if isinstance(result, np.ndarray | np.generic):
+        is_numeric = result.dtype.kind not in "OSUMm"
+        kind = np.int64 if result.dtype.kind in "biu" else np.float64
+        result = torch.from_numpy(np.array(result, kind)) if is_numeric else result.tolist()
+    if isinstance(result, Tensor):
+        yield result.detach().cpu().clone()
+    elif isinstance(result, str | bytes):
+        yield result
+    elif isinstance(result, numbers.Real):
+        yield torch.tensor(result, dtype=torch.int64 if isinstance(result, int) else torch.float64)
+    elif isinstance(result, Mapping | list | tuple):
+        for item in result.values() if isinstance(result, Mapping) else result:
+            yield from leaves_of(item)
+    elif dataclasses.is_dataclass(result):
+        for field in dataclasses.fields(result):
+            yield from leaves_of(getattr(result, field.name))
+
+
+def _floats(leaves: list[Any]) -> list[Tensor]:
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.is_floating_point()]
+
+
+def _relative_error(got: list[Tensor], exact: list[Tensor]) -> float:
+    errors, sizes = [], []
+    for own, true in zip(got, exact, strict=True):
+        # Equal infinities, as in masked logits, are no error.
+        is_same = (own == true) | (own.isnan() & true.isnan())
+        errors.append((own.double() - true).masked_fill(is_same, 0).norm())
+        sizes.append(true.double().nan_to_num(0, 0, 0).norm())
+    error, size = torch.stack(errors).norm(), torch.stack(sizes).norm()
+    return float(error / size) if error else 0.0
+
+
+def _count_differences(got: Any, exact: Any) -> tuple[int, int]:
+    """And the number of values. Where one has more, such as tokens, those differ."""
+    sizes = [leaf.numel() if isinstance(leaf, Tensor) else 1 for leaf in (got, exact)]
+    if not (isinstance(got, Tensor) and isinstance(exact, Tensor) and got.dim() == exact.dim()):
+        is_same = type(got) is type(exact) and not isinstance(got, Tensor) and got == exact
+        return 0 if is_same else max(sizes), max(sizes)
+    common = tuple(slice(min(a, b)) for a, b in zip(got.shape, exact.shape, strict=True))
+    return max(sizes) - int((got[common] == exact[common]).sum()), max(sizes)
+
+
+def difference(got: list[Any], exact: list[Any]) -> float | None:
+    """The relative L2 error of the floating-point leaves, or else the share of values that differ."""
+    own, true = _floats(got), _floats(exact)
+    if true and [x.shape for x in own] == [x.shape for x in true]:
+        return _relative_error(own, true)
+    counts = [_count_differences(*pair) for pair in zip_longest(got, exact)]
+    total = sum(count for _, count in counts)
+    return sum(count for count, _ in counts) / total if total else None
