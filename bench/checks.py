@@ -15,6 +15,7 @@ import numpy as np
 
 import dnnact
 from bench import bare_onednn
+from bench.__main__ import machine
 from bench.report import table
 from bench.rows import PARAMS, laid_out
 from bench.timing import seconds_per_call, taking_turns
@@ -239,6 +240,7 @@ def image_sizes():
 
 def diagnostics():
     """What reading the figures costs. Publishing is timed with every entry in use."""
+    from dnnact.asgi._page import render
     from dnnact.asgi._publisher import Publisher
 
     x = normal(100_000)
@@ -258,11 +260,14 @@ def diagnostics():
         del publisher
     with dnnact.Cache(100_000) as cache:
         fill(100_000)
+    publisher = Publisher({"cache": cache}, None)
+    page = seconds_per_call(lambda: render(publisher.records(), {}))
     rows = [
-        ["Publishing 1,024 entries, once a second", f"{sorted(turns)[4] * 1e3:.1f}", "10"],
-        ["A report on 100,000 entries", f"{seconds_per_call(cache.report) * 1e3:.0f}", "200"],
+        ["Publishing 1,024 entries, once a second", f"{sorted(turns)[4] * 1e3:.1f}"],
+        ["A report on 100,000 entries", f"{seconds_per_call(cache.report) * 1e3:.0f}"],
+        ["The page on 100,000 entries", f"{page * 1e3:.0f}"],
     ]
-    return table(["", "ms", "At most"], rows)
+    return table(["", "ms"], rows)
 
 
 _CHECKS = (
@@ -284,12 +289,13 @@ def main() -> None:
     known = {check.__name__: check for check in _CHECKS}
     if unknown := set(sys.argv[1:]) - set(known):
         raise SystemExit(f"unknown check {unknown.pop()}; there are {', '.join(known)}")
+    print(f"# Other checks\n\n`python -m bench.checks` on {machine()}.\n")
     for name in sys.argv[1:] or known:
         try:
             body = known[name]()
         except (ImportError, OSError, dnnact.UnsupportedError) as error:
             body = f"Skipped: {error}"
-        print(f"### {name}\n\n{known[name].__doc__}\n\n{body}\n", flush=True)
+        print(f"## {name}\n\n{known[name].__doc__}\n\n{body}\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -34,8 +34,8 @@ _MEANS = [
     ("A training step", "training", "", "optimize", "eager"),
 ]
 _LEGEND = (
-    "`optimize` is that call with no keyword. `freeze` adds `freeze=True`, `bfloat16` and `int8` add"
-    " that `precision`, and `+compile` adds `compile=True`. `backend` is"
+    "`optimize` is that call with no keyword. `freeze` adds `freeze=True`, `bfloat16` and `int8`"
+    " add that `precision`, and `+compile` adds `compile=True`. `backend` is"
     ' `torch.compile(backend="dnnact")` with frozen weights and fixed shapes.'
 )
 

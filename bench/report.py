@@ -4,22 +4,15 @@ import statistics
 from pathlib import Path
 
 from bench.contenders import PEERS, VARIANTS
-from bench.rows import TARGETS
+from bench.rows import SCOREBOARD
 
 DEFAULT_ALLOCATOR = " (default allocator)"
-_OVER_FASTEST = TARGETS | {
-    "**scoreboard**": 2.0,
-    "linear": 1.1,
-    "conv": 1.0,
-    "conv backward": 1.0,
-    "rowwise": 1.5,
-}
-_OTHER_TARGETS = [
-    ("linear", "torch", "over eager PyTorch", 2),
-    ("linear", "peak", "as a share of the peak, from 128 rows", 0.8),
-    ("conv", "torch", "over eager PyTorch", 1.4),
-    ("conv", "dnnact, no cache", "over itself with the cache off", "-"),
-    ("rowwise", "torch", "over eager PyTorch", 2.5),
+_OTHER_RATIOS = [
+    ("linear", "torch", "over eager PyTorch"),
+    ("linear", "peak", "as a share of the peak, from 128 rows"),
+    ("conv", "torch", "over eager PyTorch"),
+    ("conv", "dnnact, no cache", "over itself with the cache off"),
+    ("rowwise", "torch", "over eager PyTorch"),
 ]
 
 
@@ -55,37 +48,27 @@ def summary(results: dict) -> str:
     groups = {row["group"]: [] for row in results["rows"]}
     for row in results["rows"]:
         groups[row["group"]].append(row)
-    if set(TARGETS) <= set(groups):
-        groups["**scoreboard**"] = [row for group in TARGETS for row in groups[group]]
+    if set(SCOREBOARD) <= set(groups):
+        groups["**scoreboard**"] = [row for group in SCOREBOARD for row in groups[group]]
     lines = []
     for group, rows in groups.items():
         kept, default = _ratios(rows), _ratios(rows, DEFAULT_ALLOCATOR)
         means = [f"{statistics.geometric_mean(r):.2f}" if r else "-" for r in (kept, default)]
-        target = _OVER_FASTEST.get(group, "-")
         lines.append(
-            [
-                group,
-                str(len(rows)),
-                means[0],
-                f"{min(kept):.2f}" if kept else "-",
-                str(target),
-                means[1],
-            ]
+            [group, str(len(rows)), means[0], f"{min(kept):.2f}" if kept else "-", means[1]]
         )
-    return table(
-        ["Group", "Rows", "Speed-up", "Worst row", "Target", "With default allocators"], lines
-    )
+    return table(["Group", "Rows", "Speed-up", "Worst row", "With default allocators"], lines)
 
 
-def other_targets(results: dict) -> str:
+def other_ratios(results: dict) -> str:
     """Those that are not against the fastest peer."""
     lines = []
-    for group, name, label, target in _OTHER_TARGETS:
+    for group, name, label in _OTHER_RATIOS:
         rows = [row for row in results["rows"] if row["group"] == group and name in row["seconds"]]
         if ratios := [_median(row, name) / _median(row, "dnnact") for row in rows]:
             figures = f"{statistics.geometric_mean(ratios):.2f}", f"{min(ratios):.2f}"
-            lines.append([f"{group} {label}", str(len(ratios)), *figures, str(target)])
-    return table(["", "Rows", "Mean", "Worst row", "Target"], lines) if lines else ""
+            lines.append([f"{group} {label}", str(len(ratios)), *figures])
+    return table(["", "Rows", "Mean", "Worst row"], lines) if lines else ""
 
 
 def every_row(results: dict) -> str:
@@ -112,7 +95,7 @@ def markdown(results: dict) -> str:
         "# Benchmark results",
         conditions(results),
         summary(results),
-        other_targets(results),
+        other_ratios(results),
         every_row(results),
     )
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -11,7 +11,6 @@ import dnnact
 from tests.support import reference, rules
 
 SCOREBOARD = ("small", "activation", "broadcast", "fused")
-TARGETS = {"small": 4.0, "activation": 1.4, "broadcast": 1.6, "fused": 1.4}
 
 
 # For the operations that have no defaults, or do nothing with them.

@@ -18,6 +18,8 @@ from tests.support.pretrained import minilm
 from tests.support.servers import EXAMPLE, serving
 
 _WORDS = ("the", "quick", "fox", "reads", "naïve", "papers", "on", "caches", "!")
+# Of one element of an embedding, whose length is 1.
+_BOUNDS = {"float32": 1e-4, "bfloat16": 5e-3, "int8": 3e-2}
 
 
 def _texts_and_embeddings(count: int) -> dict[str, np.ndarray]:
@@ -41,7 +43,13 @@ def _workers_mebibytes(parent: int) -> list[int]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.soak", description=__doc__)
     parser.add_argument("--minutes", type=int, default=10)
-    minutes, expected = parser.parse_args().minutes, _texts_and_embeddings(300)
+    parser.add_argument("--precision", choices=_BOUNDS, default="float32")
+    parser.add_argument("--compile", action="store_true")
+    options, expected = parser.parse_args(), _texts_and_embeddings(300)
+    settings = {
+        "EMBEDDING_PRECISION": options.precision,
+        "EMBEDDING_COMPILE": f"{options.compile:d}",
+    }
 
     def errors_until(end: float) -> list[float]:
         errors = []
@@ -49,15 +57,15 @@ def main() -> None:
             texts = random.sample(list(expected), random.randint(1, 8))
             answer = client.post("/embed", json={"texts": texts}).json()["embeddings"]
             errors.append(np.abs(np.array(answer) - [expected[text] for text in texts]).max())
-            assert errors[-1] < 1e-4, texts
+            assert errors[-1] < _BOUNDS[options.precision], texts
         return errors
 
-    with serving(EXAMPLE) as client, ThreadPoolExecutor(4) as pool:
+    with serving(EXAMPLE, **settings) as client, ThreadPoolExecutor(4) as pool:
         print(f"{client.get('/dnnact/').url}\n")
         print(
             "| Minute | Requests | Largest difference | Each worker, MiB |\n" + "| --: " * 4 + "|"
         )
-        for minute in range(1, minutes + 1):
+        for minute in range(1, options.minutes + 1):
             errors = np.concatenate([*pool.map(errors_until, [time.monotonic() + 60] * 4)])
             memory = ", ".join(map(str, _workers_mebibytes(client.process.pid)))
             print(f"| {minute} | {len(errors)} | {errors.max():.0e} | {memory} |", flush=True)

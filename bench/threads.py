@@ -18,14 +18,14 @@ _ROUNDS = 8
 _SECONDS_PER_ROUND = 0.2
 _ARRAYS = ("NumPy", "NumPy, torch imported", "torch")
 # The most that each may be. None stands for the gain of an idle machine.
-CASES = {
-    "Alone": None,
-    "Between PyTorch operations": None,
-    "The PyTorch operations between": 1.0,
-    "After each NumPy product, the whole turn": 1.15,
-    "Beside a busy process": 1.3,
-    "Beside a busy process, with 30 ms pauses": 1.3,
-}
+CASES = (
+    "Alone",
+    "Between PyTorch operations",
+    "The PyTorch operations between",
+    "After each NumPy product, the whole turn",
+    "Beside a busy process",
+    "Beside a busy process, with 30 ms pauses",
+)
 
 
 def _turn(case: str, arrays: str, op: str):
@@ -90,16 +90,16 @@ def main() -> None:
     if options.only:
         print(f"{measure(*options.only, options.op):.2f}")
         return
-    print(f"| Case | At most | {' | '.join(_ARRAYS)} |\n| --- |{' --: |' * 4}")
+    print(f"| Case | {' | '.join(_ARRAYS)} |\n| --- |{' --: |' * len(_ARRAYS)}")
     command = [sys.executable, "-m", "bench.threads", "--op", options.op, "--only"]
-    for case, most in CASES.items():
+    for case in CASES:
         cells = [
             "-"
             if "PyTorch" in case and "torch" not in arrays
             else subprocess.check_output([*command, case, arrays], text=True).strip()
             for arrays in _ARRAYS
         ]
-        print(f"| {case} | {most or '-'} | {' | '.join(cells)} |", flush=True)
+        print(f"| {case} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

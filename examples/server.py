@@ -3,8 +3,9 @@
     gunicorn -c examples/gunicorn.conf.py
     curl 127.0.0.1:8000/embed --json '{"texts": ["a first sentence", "another"]}'
 
-Its diagnostics are at /dnnact/. EMBEDDING_PRECISION may be int8 or bfloat16.
-`python -m examples.server` writes the warm-up manifest for the precision that is set.
+Its diagnostics are at /dnnact/. EMBEDDING_PRECISION may be int8 or bfloat16, and
+EMBEDDING_COMPILE=1 compiles the model. `python -m examples.server` writes the warm-up manifest for
+those settings.
 """
 
 import os
@@ -29,8 +30,12 @@ MODEL = os.environ.get("EMBEDDING_MODEL", "sentence-transformers/all-MiniLM-L6-v
 PRECISION = os.environ.get("EMBEDDING_PRECISION", "").strip().lower() or "float32"
 if PRECISION not in ("float32", "bfloat16", "int8"):
     raise SystemExit(f"EMBEDDING_PRECISION must be float32, bfloat16 or int8, got {PRECISION!r}")
-IS_EXACT = PRECISION == "float32"
-MANIFEST = Path(__file__).with_name(f"server{'' if IS_EXACT else '.' + PRECISION}.manifest.json")
+COMPILE = os.environ.get("EMBEDDING_COMPILE", "").strip() or "0"
+if COMPILE not in ("0", "1"):
+    raise SystemExit(f"EMBEDDING_COMPILE must be 0 or 1, got {COMPILE!r}")
+IS_EXACT, COMPILES = PRECISION == "float32", COMPILE == "1"
+SETTINGS = ("" if IS_EXACT else f".{PRECISION}") + (".compiled" if COMPILES else "")
+MANIFEST = Path(__file__).with_name(f"server{SETTINGS}.manifest.json")
 MOST_BODY_BYTES = 64 * 1024
 MOST_TEXTS = 8
 MOST_TOKENS = 256
@@ -40,7 +45,9 @@ TOKEN_STEP = 32
 tokenizer = AutoTokenizer.from_pretrained(MODEL)
 tokenizer_lock = threading.Lock()  # setting its padding is not thread-safe
 model = AutoModel.from_pretrained(MODEL).eval()
-dnnact.torch.optimize(model, freeze=True, precision=None if IS_EXACT else PRECISION)
+dnnact.torch.optimize(
+    model, freeze=True, precision=None if IS_EXACT else PRECISION, compile=COMPILES
+)
 cache = dnnact.Cache()
 REGISTRY.register(CacheCollector({"minilm": cache}))
 app = FastAPI()
@@ -99,4 +106,6 @@ with cache:
     else:
         if MANIFEST.exists():
             dnnact.warm_up(MANIFEST)
-        embed(["word " * MOST_TOKENS])  # packs the weights, which the workers then share
+        # These pack the weights and build both graphs, which the workers then share.
+        for count in (1, 2):
+            embed(["word " * MOST_TOKENS] * count)

@@ -7,6 +7,7 @@ figures. So a reader can add up, filter and sort 100,000 entries without parsing
 import json
 import time
 from collections import Counter
+from collections.abc import Sequence
 
 from dnnact._cache import words
 from dnnact._cache.cache import Cache
@@ -80,10 +81,13 @@ class Journal:
         known, self._entries = self._entries, {}
         usage: dict[str, list[int]] = {name: [] for name in COLUMNS}
         hits, calls, running, reordering, building = usage.values()
-        for description, serial, *own in self.plans.entries(max(known, default=0)):
+        for row in self.plans.entries(max(known, default=0)):
+            description, serial = row[:2]
+            own: Sequence[float] = row[2:]
             if (entry := known.get(serial)) is None:
                 call = call_of(description) | {"key": key_of(description), "hits": 0}
-                nanoseconds = int(call.pop("build_seconds") * 1e9)
+                del call["build_seconds"]  # which differs between workers
+                nanoseconds = int(description["build_seconds"] * 1e9)
                 entry = f"{json.dumps(words.entry(call))}\t{json.dumps(call)}", nanoseconds
             self._entries[serial] = entry
             if before := self._inherited_usage.get(serial):

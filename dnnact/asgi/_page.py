@@ -45,7 +45,11 @@ def _section(records: Records, name: str, query: Mapping[str, str]) -> Figures:
         "snapshot": _merging.snapshot(records, name, entries.select(ENTRIES_WEIGHED)[0]),
         "history": _merging.history(records, name),
         "controls": {"tag": tag, "filter": wanted, "sort": order, "page": min(number, pages)},
-        **{"name": name, "rows": rows, "matches": matches, "total": len(entries), "pages": pages},
+        "name": name,
+        "rows": rows,
+        "matches": matches,
+        "total": len(entries),
+        "pages": pages,
     }
 
 

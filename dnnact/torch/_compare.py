@@ -58,7 +58,8 @@ class Comparison:
         eager = self.rows[0].seconds
         gain = f"{eager / row.seconds:.2f}x" if eager else "-"
         error = "-" if row.error is None else f"{row.error:.2g}"
-        return f"{words.duration(row.seconds):>9}{gain:>10}{words.duration(row.first_seconds):>12}{error:>10}"
+        seconds, first = words.duration(row.seconds), words.duration(row.first_seconds)
+        return f"{seconds:>9}{gain:>10}{first:>12}{error:>10}"
 
     def __str__(self) -> str:
         width = max(len(row.way) for row in self.rows) + 2

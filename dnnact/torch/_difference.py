@@ -12,7 +12,7 @@ from torch import Tensor
 
 
 def leaves_of(result: Any) -> Iterator[Any]:
-    """Texts, and copies of the numbers as tensors. Other objects, such as caches, are passed over."""
+    """Texts, and copies of the numbers as tensors. Other objects, such as caches, are left out."""
     if isinstance(result, np.ndarray | np.generic):
         is_numeric = result.dtype.kind not in "OSUMm"
         kind = np.int64 if result.dtype.kind in "biu" else np.float64
@@ -57,7 +57,7 @@ def _count_differences(got: Any, exact: Any) -> tuple[int, int]:
 
 
 def difference(got: list[Any], exact: list[Any]) -> float | None:
-    """The relative L2 error of the floating-point leaves, or else the share of values that differ."""
+    """The relative L2 error of the floats, or else the share of values that differ."""
     own, true = _floats(got), _floats(exact)
     if true and [x.shape for x in own] == [x.shape for x in true]:
         return _relative_error(own, true)

@@ -158,7 +158,8 @@ def compile_settings() -> Sequence[Callable[[], Callable[[], None]]]:
     known = {name: value for name, value in wanted.items() if hasattr(config, name)}
 
     # Sizes that are equal by chance must not be taken for one. `patch` would cost 0.1 ms a call.
-    return config._make_closure_patcher(**known), shapes._make_closure_patcher(use_duck_shape=False)
+    changes: Any = [(config, known), (shapes, {"use_duck_shape": False})]
+    return [module._make_closure_patcher(**own) for module, own in changes]
 
 
 def guard_forward(kind: Any) -> None:

@@ -33,6 +33,7 @@ class SmallVector {
     size_ = 0;
     for (int i = 0; i < count; ++i) push_back(value);
   }
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): it may be an item that `grow` moves
   void push_back(T value) {
     if (size_ == capacity_) grow();
     data_[size_++] = value;

@@ -195,7 +195,7 @@ bool gives_channels_last(const Tensor& x, const Tensor& weight, int64_t groups,
   const auto has_items = [](const Tensor& t) { return element_count(t.shape()) > t.shape()[0]; };
   const bool is_pointwise =
       weight.shape()[2] * weight.shape()[3] == 1 || result[2] * result[3] == 1;
-  require(has_items(x) && has_items(weight) && !(groups > 1 && is_pointwise), unusual);
+  require(has_items(x) && has_items(weight) && (groups == 1 || !is_pointwise), unusual);
   return true;
 }
 

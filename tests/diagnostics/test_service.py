@@ -116,7 +116,8 @@ def test_a_folder_in_the_way_stops_no_worker_and_loses_no_count(tmp_path):
     (tmp_path / "dnnact-retired.json").mkdir()
     for _ in range(2):
         run_python(
-            f"import dnnact.asgi; a = dnnact.asgi.Diagnostics(directory='{tmp_path}'); dnnact.relu([1.0])"
+            f"import dnnact.asgi; a = dnnact.asgi.Diagnostics(directory='{tmp_path}')\n"
+            "dnnact.relu([1.0])"
         )
     found = samples(TestClient(Diagnostics(directory=tmp_path)))
     assert found["dnnact_cache_misses_total", "default"] == 2

@@ -9,7 +9,7 @@ from torch.fx.node import map_arg
 from torch.nn import functional
 
 _SIZES = [1, 1, 2, 3, 4, 6, 9, 34]
-_ACTIVATIONS = "relu relu6 gelu silu sigmoid tanh hardswish hardtanh leaky_relu elu mish".split()
+_ACTIVATIONS = "relu relu6 gelu silu sigmoid tanh hardswish hardtanh leaky_relu elu mish written"
 
 
 class RandomGraph:
@@ -109,7 +109,7 @@ class RandomGraph:
         return self.call(function, x, (size,), self.weight(size), eps=0.5)
 
     def some_activation(self, x, value):
-        name = self.draw.choice([*_ACTIVATIONS, "written"])
+        name = self.draw.choice(_ACTIVATIONS.split())
         if name == "written":
             return self.call(operator.mul, x, self.call(torch.sigmoid, x))
         edits = x.op != "placeholder" and name in ("relu", "silu") and self.draw.random() < 0.3

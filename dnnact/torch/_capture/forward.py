@@ -155,11 +155,11 @@ class Capture:
     def _inherited(self, kind: type[Any], proxy: ModuleProxy, name: str) -> FunctionProxy:
         own = type(parts_of(proxy)[1])
         expression = f"super({self._name(kind)}, {self._name(own)}).{name}"
-        method = self._pin(expression, getattr(super(kind, own), name))  # type: ignore[misc]
+        method = self._pin(expression, getattr(super(kind, own), name))
         return FunctionProxy(partial(self._run, method, proxy))
 
     def _call_helper(self, function: types.FunctionType, *args: Any) -> Any:
-        """It stays a call, since it may work out something from a tensor's sizes, such as padding."""
+        """It stays a call, since it may work something out from a tensor's sizes."""
         if function.__globals__ is vars(nn.modules.utils) and _is_scalar(args):  # such as `_pair`
             return function(*args)
         modules = {i: parts_of(x)[1] for i, x in enumerate(args) if type(x) is ModuleProxy}

@@ -1,4 +1,4 @@
-"""What a `forward` is given while it is captured. Each tells the Capture all that is asked of it."""
+"""What a `forward` is given while it is captured. Each reports all that is asked of it."""
 
 import operator
 from collections.abc import Callable, Iterator

@@ -108,7 +108,7 @@ def _packed(weight: Tensor, precision: Precision | None, low: Any) -> PackedWeig
 
 def _matrix(precision: Precision | None, low: Any, transposes: bool, weight: Tensor) -> Frozen:
     packed = _packed(weight.t() if transposes else weight, precision, low)
-    return packed and (packed, None)
+    return (packed, None) if packed else None
 
 
 def _matrices(precision: Precision | None, low: Any, *parameters: Any) -> Frozen:
@@ -120,9 +120,9 @@ def _matrices(precision: Precision | None, low: Any, *parameters: Any) -> Frozen
             return None
     packed = _packed(torch.cat(weights), precision, low)
     if all(bias is None for bias in biases):
-        return packed and (packed, None)
+        return (packed, None) if packed else None
     filled = [w.new_zeros(len(w)) if b is None else b for w, b in zip(weights, biases, strict=True)]
-    return packed and (packed, torch.cat(filled).to(low or weights[0].dtype))
+    return (packed, torch.cat(filled).to(low or weights[0].dtype)) if packed else None
 
 
 def for_product(freeze: Freeze, low: Any, transposes: bool = False, count: int = 1) -> Derivation:
@@ -154,7 +154,7 @@ def _filters(precision: Precision | None, low: Any, eps: Any, weight: Tensor, *n
         offset = (offset if shift is None else offset + shift).to(dtype)
         weight = _core.forward("mul", (weight, factor.float()), (0,), None, "auto")
     packed = _packed(weight, precision, dtype) or _packed(weight, None, dtype)
-    return packed and (packed, offset)
+    return (packed, offset) if packed else None
 
 
 def for_convolution(freeze: Freeze, low: Any, eps: float | None = None) -> Derivation:

@@ -1,4 +1,4 @@
-"""The instruction that stands for a node in a program. src_cpp/program/instructions.h lists them."""
+"""The instruction that stands for a node. src_cpp/program/instructions.h lists them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -103,6 +103,10 @@ def _parts_of(node: Any) -> list[Any] | None:
     return arguments(node, "input", *sizes, dim=0)
 
 
+def _parts(node: Node, name: str) -> Any:
+    return _parts_of(node) and Instruction("same", node.args[:1])
+
+
 def _index(node: Node, _: str) -> Any:
     x, index = node.args
     if name_of(x) in _PARTS:
@@ -179,6 +183,15 @@ def _mean(node: Node, _: str) -> Any:
     return is_spatial and Instruction("mean", [found[0], found[2], *found[1]], "average_pool")
 
 
+def _batch_norm(node: Node, name: str) -> Any:
+    found = batch_norm_of(node)
+    return found and Instruction(name, found)
+
+
+def _matrix_transpose(node: Node, _: str) -> Any:
+    return Instruction("permute", [node.args[0], 1, 0])
+
+
 def _simple(kind: str, *required: str, op: str = "", **optional: Any) -> Callable[..., Any]:
     def read(node: Node, _: str) -> Any:
         found = arguments(node, "input", *required, **optional)
@@ -187,14 +200,17 @@ def _simple(kind: str, *required: str, op: str = "", **optional: Any) -> Callabl
     return read
 
 
+_FAMILIES: dict[Callable[..., Any], Sequence[str]] = {
+    _arithmetic: ("add", "sub", "mul", "div", "add_", "sub_", "mul_", "div_"),
+    _sized: ("view", "reshape", "permute", "expand"),
+    _cast: ("to", "float", "type_as"),
+    _pool: ("max_pool2d", "avg_pool2d"),
+    _parts: _PARTS,
+}
 _READERS: dict[str | None, Callable[..., Any]] = {
-    **dict.fromkeys(("add", "sub", "mul", "div", "add_", "sub_", "mul_", "div_"), _arithmetic),
-    **dict.fromkeys(("view", "reshape", "permute", "expand"), _sized),
-    **dict.fromkeys(("to", "float", "type_as"), _cast),
-    **dict.fromkeys(("max_pool2d", "avg_pool2d"), _pool),
-    **dict.fromkeys(_PARTS, lambda node, _: _parts_of(node) and Instruction("same", node.args[:1])),
+    **{name: reader for reader, names in _FAMILIES.items() for name in names},
     "adaptive_avg_pool2d": _simple("adaptive_pool", "output_size", op="average_pool"),
-    "batch_norm": lambda node, _: (own := batch_norm_of(node)) and Instruction("batch_norm", own),
+    "batch_norm": _batch_norm,
     "cat": _cat,
     "contiguous": _simple("contiguous"),
     "flatten": _simple("flatten", start_dim=0, end_dim=-1),
@@ -203,7 +219,7 @@ _READERS: dict[str | None, Callable[..., Any]] = {
     "mean": _mean,
     "neg": _simple("negate", op="mul"),
     "pad": _pad,
-    "t": lambda node, _: Instruction("permute", [node.args[0], 1, 0]),
+    "t": _matrix_transpose,
     "transpose": _simple("transpose", "dim0", "dim1"),
     "unsqueeze": _simple("unsqueeze", "dim"),
 }

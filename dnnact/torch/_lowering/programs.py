@@ -1,4 +1,4 @@
-"""Cuts a graph into stretches that change nothing in place, and runs each as one call of the core."""
+"""Cuts a graph into stretches that change nothing in place, each one call of the core."""
 
 import operator
 from collections.abc import Callable, Sequence

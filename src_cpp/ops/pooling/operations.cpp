@@ -70,7 +70,7 @@ struct Axis {
   int64_t output;
 };
 
-const Request& checked(const Request& request) {
+Request checked(Request request) {
   if (request.device != kHost || request.backend == Backend::kOneDnn ||
       request.backend == Backend::kCuda)
     refuse(Fault::kUnsupported, "only backend 'simd' has pooling");

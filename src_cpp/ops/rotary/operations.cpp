@@ -17,7 +17,7 @@ namespace {
 // About 20 microseconds' worth.
 constexpr int64_t kItemsPerTask = 50'000;
 
-const Request& checked(const Request& request) {
+Request checked(Request request) {
   if (request.device != kHost || request.backend == Backend::kOneDnn ||
       request.backend == Backend::kCuda)
     refuse(Fault::kUnsupported, "only backend 'simd' has the rotary embedding");

@@ -12,6 +12,7 @@ template <bool kIsMean, class V, class Read>
 DNNACT_FN V reduce(const Window& window, const char* start, const Read& read) {
   const V none(kIsMean ? Real{0} : static_cast<Real>(-__builtin_inf()));
   const auto join = [](V so_far, V x) {
+    // NOLINTNEXTLINE(misc-redundant-expression): it finds NaN
     return kIsMean ? so_far + x : where((x > so_far) | (x != x), x, so_far);
   };
   V total = none;
