@@ -17,7 +17,6 @@ import dnnact
 _ROUNDS = 8
 _SECONDS_PER_ROUND = 0.2
 _ARRAYS = ("NumPy", "NumPy, torch imported", "torch")
-# The most that each may be. None stands for the gain of an idle machine.
 CASES = (
     "Alone",
     "Between PyTorch operations",

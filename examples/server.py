@@ -101,7 +101,8 @@ with cache:
     if __name__ == "__main__":
         for count in range(1, MOST_TEXTS + 1):
             for tokens in range(TOKEN_STEP, MOST_TOKENS + 1, TOKEN_STEP):
-                embed(["word " * (tokens - 2)] * count)
+                for words in (tokens - 2, tokens - 3):  # without padding, and with
+                    embed(["word " * words] * count)
         dnnact.save_manifest(MANIFEST)
     else:
         if MANIFEST.exists():

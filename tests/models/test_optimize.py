@@ -46,10 +46,13 @@ def pair(make, freeze=False):
         (T5LayerNorm(6), (3, 6), {"rms_norm"}),
         (GemmaRMSNorm(6), (3, 6), {"rms_norm"}),
         (nn.Sequential(nn.Softmax(0), nn.LogSoftmax(1)), (3, 6), {"softmax", "log_softmax"}),
-        (nn.Conv2d(3, 4, 3, padding=1, padding_mode="reflect"), (2, 3, 6, 6), set()),
         *(
-            pytest.param(kind(4, 6, 3, groups=2), (2, 4, *[5] * rank), {"conv"}, marks=needs_onednn)
-            for rank, kind in enumerate((nn.Conv1d, nn.Conv2d, nn.Conv3d), start=1)
+            pytest.param(layer, (2, 16, *[5] * rank), {"conv"}, marks=needs_onednn)
+            for rank, layer in [
+                (1, nn.Conv1d(16, 16, 3, groups=2)),
+                (2, nn.Conv2d(16, 4, 3, padding=1, padding_mode="reflect")),
+                (3, nn.Conv3d(16, 16, 3, groups=2)),
+            ]
         ),
     ],
     ids=lambda value: type(value).__name__,

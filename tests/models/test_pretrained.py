@@ -83,4 +83,6 @@ def test_generating_with_a_cache(compiles):
         dt.optimize(model)
     options = {"max_new_tokens": 12, "do_sample": False, "pad_token_id": 0}
     assert torch.equal(model.generate(prompt, **options), plain.generate(prompt, **options))
-    assert "linear:gelu" in operations() and dnnact.cache_info().misses < 20
+    # Attention has an entry for each length of the keys.
+    others = [entry for entry in dnnact.cache_entries() if entry.op != "attention"]
+    assert "linear:gelu" in operations() and len(others) < 20

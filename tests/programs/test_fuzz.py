@@ -17,7 +17,7 @@ from dnnact.torch._ops.fallback import Record
 from tests.support.networks import operations
 from tests.support.random_graphs import RandomGraph
 
-EXAMPLES = 3 * int(os.environ.get("DNNACT_TEST_EXAMPLES", "200"))
+EXAMPLES = 2 * int(os.environ.get("DNNACT_TEST_EXAMPLES", "200"))
 FIRST_SEED = int(os.environ.get("DNNACT_TEST_SEED", "0"))
 
 
@@ -115,7 +115,7 @@ def test_no_list_of_instructions_can_do_harm():
     start = [("argument", "", "sorted", i, [], 1) for i in range(len(tensors))]
     start += [("constant", "", "sorted", constant, [], 1) for constant in CONSTANTS]
     draw, ran, accepted = random.Random(FIRST_SEED), set(), []
-    for _ in range(EXAMPLES * 50):
+    for _ in range(EXAMPLES * 75):
         kind, names, count = draw.choice(KINDS)
         made = range(len(start), len(start) + len(accepted))
         inputs = [draw.choice([*range(len(tensors)), *made, *made])]

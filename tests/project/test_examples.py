@@ -82,7 +82,7 @@ def test_bad_requests_get_a_4xx(server, body, status):
 def test_the_precision_comes_from_the_environment(server):
     request = {"texts": ["a first sentence", "another"]}
     exact = server.post("/embed", json=request).json()["embeddings"]
-    with serving(EXAMPLE, EMBEDDING_PRECISION=" INT8 ") as client:
+    with serving(EXAMPLE, EMBEDDING_PRECISION=" INT8 ", EMBEDDING_COMPILE="1") as client:
         got = client.post("/embed", json=request).json()["embeddings"]
         assert "precision=int8" in client.get("/cache").text
     assert 1e-3 < relative_error(got, exact) < 0.05

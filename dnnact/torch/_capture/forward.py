@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.fx import Graph, Node
+from torch.fx.immutable_collections import immutable_list
 from torch.fx.node import map_aggregate
 from torch.jit import ScriptModule
 from torch.nn.utils import parametrize
@@ -262,7 +263,7 @@ class Capture:
             return self._pin(expression, value)
         if type(value) is list and _is_scalar(tuple(value)):
             self.guards[f"{expression} == {self._name([*value])}"] = None
-            return tuple(value)
+            return immutable_list(value)
         configs = sys.modules.get("transformers.configuration_utils")
         if isinstance(value, getattr(configs, "PretrainedConfig", ())):
             return NamespaceProxy(partial(self._setting, self._pin(expression, value)))

@@ -54,7 +54,8 @@ def _as_rotary(node: Node) -> tuple[Instruction, list[Node]] | None:
     if [lower, upper] != [[x, LAST_AXIS, None, half, None], [x, LAST_AXIS, half, None, None]]:
         return None
     inner = [*own.operands, second[0], *parts[1:], *negated]
-    return Instruction("rotary", [x, first[1], second[1], half], "rotary"), inner
+    rotary = Instruction("rotary", [x, first[1], second[1], half], "rotary")
+    return None if first[1] in inner or second[1] in inner else (rotary, inner)
 
 
 class Assembly:

@@ -140,13 +140,24 @@ def _attribute(node: Node, _: str) -> Any:
     return is_dtype and Instruction("same", node.args[:1])
 
 
+def _is_tensor(operand: Any) -> bool:
+    """Where it is a tensor or a dtype."""
+    return isinstance(operand, Node) and operand.args[1:] != ("dtype",)
+
+
 def _cast(node: Node, name: str) -> Any:
-    if not {*node.kwargs} <= {"dtype", "device", "other"}:
+    x, *given = node.args
+    if name == "float":
+        return not (given or node.kwargs) and Instruction("cast", [x, torch.float32])
+    if name == "type_as":
+        found = arguments(node, "input", "other")
+        return found and _is_tensor(found[1]) and Instruction("cast", found)
+    if len(given) == 1 and not node.kwargs and isinstance(given[0], Node | torch.dtype):
+        return Instruction("cast", node.args)
+    found = arguments(node, "input", device=None, dtype=None)
+    if not found or found[1] not in (None, "cpu", torch.device("cpu")) or _is_tensor(found[2]):
         return None
-    given = [*node.args[1:], *node.kwargs.values(), *[torch.float32] * (name == "float")]
-    cpus = None, "cpu", torch.device("cpu")
-    dtypes = [value for value in given if isinstance(value, Node) or value not in cpus]
-    return len(dtypes) < 2 and Instruction("cast", [node.args[0], (dtypes or node.args)[0]])
+    return Instruction("cast", [x, x if found[2] is None else found[2]])
 
 
 def _cat(node: Node, _: str) -> Any:
@@ -160,7 +171,9 @@ def _pad(node: Node, _: str) -> Any:
     if not found or found[2] not in _PADDINGS or (found[2] != "constant" and found[3]):
         return None
     x, widths, mode, value = found
-    return Instruction("pad", [x, _PADDINGS.index(mode), value or 0.0, *_listed([widths])])
+    return Instruction(
+        "pad", [x, _PADDINGS.index(mode), 0.0 if value is None else value, *_listed([widths])]
+    )
 
 
 def _pool(node: Node, name: str) -> Any:

@@ -24,8 +24,6 @@ from dnnact.torch._lowering.steps import Step, steps_of
 from dnnact.torch._ops import equivalents
 from dnnact.torch._private import examples
 
-_CONV = {"bias": None, "stride": 1, "padding": 0, "dilation": 1, "groups": 1}
-
 
 def _install(step: Step) -> Node:
     """Until `to_function`, the node replays the group, so a larger step can take it in."""
@@ -82,27 +80,33 @@ def _freeze_weight_norm(node: Node) -> None:
         _install(FrozenWeightNorm(node, *found)).meta.update(frozen=freeze, is_input=True)
 
 
-def _pad_in_convolution(node: Node) -> None:
-    """Equal numbers of zeros at both ends need no copy of the images."""
-    found = arguments(node, "input", "weight", **_CONV) if name_of(node) == "conv2d" else None
-    if not found or name_of(padded := found[0]) != "pad" or found[4] not in (0, (0, 0), [0, 0]):
-        return
-    x, widths, *filling = arguments(padded, "input", "pad", mode="constant", value=None) or [0] * 4
-    is_plain = filling in (["constant", None], ["constant", 0]) and isinstance(widths, list | tuple)
-    if not is_plain or len(widths) != 4 or not all(type(w) is int and w >= 0 for w in widths):
-        return
-    if widths[::2] == widths[1::2] and can_merge([padded, node]) and padded not in found[1:]:
-        node.args, node.kwargs = (x, *found[1:4], (widths[2], widths[0]), *found[5:]), {}
-        node.graph.erase_node(padded)
+def _even_zeros(pad: Any) -> tuple[Any, tuple[int, int]] | None:
+    """Its input, and the padding with which a 2-D convolution needs no copy of that."""
+    found = name_of(pad) == "pad" and arguments(pad, "input", "pad", mode="constant", value=None)
+    if not found or found[2:] not in (["constant", None], ["constant", 0]):
+        return None
+    widths = found[1] if isinstance(found[1], list | tuple) else ()
+    fits = len(widths) == 4 and all(type(width) is int and width >= 0 for width in widths)
+    return (found[0], (widths[2], widths[0])) if fits and widths[::2] == widths[1::2] else None
 
 
-def _replace_product(node: Node) -> None:
+def _replace_convolution(node: Node, fuses: bool) -> None:
+    options = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
+    found = arguments(node, "input", "weight", bias=None, **options)
+    if not found or not is_constant(found[3:]):
+        return
+    nodes, operands = [node], [tuple(v) if isinstance(v, list) else v for v in found]
+    is_unpadded = fuses and name_of(node) == "conv2d" and operands[4] in (0, (0, 0))
+    padded = _even_zeros(found[0]) if is_unpadded and found[0] not in found[1:] else None
+    if padded and can_merge([found[0], node]):
+        nodes, (operands[0], operands[4]) = [found[0], node], padded
+    _install(Conv(nodes, operands))
+
+
+def _replace_product(node: Node, fuses: bool) -> None:
     name = name_of(node)
     if name in ("conv1d", "conv2d", "conv3d"):
-        found = arguments(node, "input", "weight", **_CONV)
-        if found and is_constant(found[3:]):
-            options_as_tuples = [tuple(o) if isinstance(o, list) else o for o in found[3:]]
-            _install(Conv(node, [*found[:3], *options_as_tuples]))
+        _replace_convolution(node, fuses)
         return
     if name == "linear":
         found = arguments(node, "input", "weight", bias=None)
@@ -113,7 +117,7 @@ def _replace_product(node: Node) -> None:
     else:
         return
     if found:
-        _install(Linear(node, found))
+        _install(Linear([node], found))
 
 
 def _merge_gate(node: Node, is_projection: Callable[[Node], bool]) -> None:
@@ -167,9 +171,8 @@ def lower(graph: Graph, *, fuses: bool) -> list[Any]:
     if fuses:
         _each(graph, _drop_idle_dropout)
         _each(graph, _freeze_weight_norm)
-        _each(graph, _pad_in_convolution)
         _each(graph, _drop_unused_size, order=reversed)
-    _each(graph, _replace_product)
+    _each(graph, _replace_product, fuses)
     _each(graph, _replace_single, fuses)
     _each(graph, _replace_attention, fuses)
     if fuses:

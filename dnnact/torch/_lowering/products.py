@@ -17,11 +17,13 @@ from dnnact.torch._ops.strides import dense, is_channels_last, is_dense, restrid
 
 
 class _Product(Step):
-    """The operands begin with x, the weight and the bias."""
+    """The operands begin with x, the weight and the bias. The last node is the product."""
 
-    def __init__(self, node: Node, operands: Sequence[Any]) -> None:
-        super().__init__([node], operands, self._exact)
-        self.spelling, self.freeze = str(name_of(node)), frozen.freeze_of(operands[1])
+    def __init__(self, nodes: Sequence[Node], operands: Sequence[Any]) -> None:
+        super().__init__(nodes, operands, self._exact)
+        if len(nodes) > 1:  # a container's padding does not make it a layer
+            self.owners = self.owners[bool(nodes[0].meta.get("in_container")) :] or self.owners
+        self.spelling, self.freeze = str(name_of(nodes[-1])), frozen.freeze_of(operands[1])
         self._derivations: dict[Any, frozen.Derivation] = {}
 
     def _frozen(self, weight: Tensor, low: Any, rows: int = 0) -> Any:

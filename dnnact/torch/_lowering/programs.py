@@ -154,22 +154,25 @@ def _is_lone_grouped_convolution(stretch: Sequence[Instruction]) -> bool:
     return len(stretch) == 1 and stretch[0].kind == "conv" and stretch[0].operands[-1] != 1
 
 
-def _is_private(node: Node) -> bool:
-    """Whether nothing can write to its memory, or return it."""
-    return all(
-        is_pure(user)
-        and ("step" in user.meta or name_of(user) in _MAKES_NEW_MEMORY or _is_private(user))
-        for user in node.users
-    )
+def _find_private(graph: Graph) -> set[Node]:
+    """The nodes whose memory nothing can write to, or return."""
+    private, harmless = set[Node](), set[Node]()
+    for node in reversed(graph.nodes):
+        if harmless.issuperset(node.users):
+            private.add(node)
+        is_new = "step" in node.meta or name_of(node) in _MAKES_NEW_MEMORY
+        if (is_new or node in private) and is_pure(node):
+            harmless.add(node)
+    return private
 
 
 def _merge_repeats(graph: Graph) -> None:
     """Each layer prepares the same masks and angles. All those come before a program, at once."""
-    known: dict[Any, Node] = {}
+    known, private = dict[Any, Node](), _find_private(graph)
     for node in [*graph.nodes]:
         if not is_pure(node):
             known.clear()
-        elif name_of(node) and "example_value" in node.meta and _is_private(node):
+        elif name_of(node) and "example_value" in node.meta and node in private:
             earlier = known.setdefault((node.target, str(node.args), str(node.kwargs)), node)
             if earlier is not node:
                 node.replace_all_uses_with(earlier)
