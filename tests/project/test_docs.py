@@ -17,7 +17,12 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def marked(page):
+    downloads = any("from_pretrained" in example for example in examples(page))
+    return pytest.param(page, id=page.name, marks=[pytest.mark.large] * downloads)
+
+
+@pytest.mark.parametrize("page", [marked(page) for page in PAGES if examples(page)])
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DNNACT_CUDA_CACHE_DIR", str(tmp_path))
