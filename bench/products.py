@@ -76,9 +76,10 @@ def _torch(row: Linear, packed=False):
     x, weights, bias, incoming = row.data()
     x, bias, incoming, *weights = map(as_tensor, (x, bias, incoming, *weights))
     if packed:
-        if row.variant == "backward":
-            return None
         mkldnn = torch.ops.mkldnn
+        lacks_dtype = x.dtype is torch.bfloat16 and not mkldnn._is_mkldnn_bf16_supported()
+        if row.variant == "backward" or lacks_dtype:
+            return None
         fused = ("gelu", [], "none") if row.activation else ("none", [], "")
         weights = [mkldnn._reorder_linear_weight(w.contiguous(), row.rows) for w in weights]
         return in_turn(lambda w: mkldnn._linear_pointwise(x, w, bias, *fused), weights)

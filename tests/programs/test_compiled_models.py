@@ -16,7 +16,7 @@ from torch.fx.experimental import _config as shapes_config
 
 import dnnact
 import dnnact.torch as dt
-from tests.support.networks import assert_like, dense, operations
+from tests.support.networks import assert_like, compiled, dense, operations
 from tests.support.pretrained import MINILM
 from tests.support.small_models import GENERATORS, KINDS, prompt, request, small
 
@@ -203,6 +203,18 @@ def test_a_child_keeps_a_precision_of_its_own():
     assert precisions() == {(32, 64): "int8", (64, 32): None, (16, 64): "int8"}
     dt.optimize(model[3])
     assert precisions() == {(32, 64): "int8", (64, 32): None, (16, 64): None}
+
+
+@pytest.mark.parametrize("bare", [False, True])
+def test_inductors_freezing_changes_nothing(bare):
+    (model, x), plain = dense(), dense()[0].double()
+    with torch._inductor.config.patch(freezing=True):
+        fast = compiled(model) if bare else dt.optimize(model, freeze=True, compile=True)
+        for _ in range(2):
+            assert_like(fast(x), plain(x.double()))
+            model[0].weight.mul_(2), plain[0].weight.mul_(2)
+    assert all(e.params["packed"] for e in dnnact.cache_entries() if e.op == "linear")
+    assert dt.summary(model).programs == 2
 
 
 def test_inference_tensors_are_packed():

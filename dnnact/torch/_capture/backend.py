@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import repeat
+from operator import attrgetter
 from types import FunctionType
 from typing import Any
 
@@ -97,6 +98,21 @@ def compile_graph(
     return lower_graph(module, inputs, choose)
 
 
+def _with_parameters_lifted(module: GraphModule) -> tuple[GraphModule, tuple[Tensor, ...]]:
+    """As its last inputs. Under Inductor's `freezing`, Dynamo leaves them in the module."""
+    reads = {n: attrgetter(n.target)(module) for n in module.graph.find_nodes(op="get_attr")}
+    lifted = {node: value for node, value in reads.items() if isinstance(value, nn.Parameter)}
+    if not lifted:
+        return module, ()
+    graph = Graph()
+    copies = {n: graph.node_copy(n) for n in module.graph.find_nodes(op="placeholder")}
+    for node in lifted:
+        copies[node] = graph.placeholder(node.name)
+        copies[node].meta = dict(node.meta)
+    graph.output(graph.graph_copy(module.graph, copies))
+    return GraphModule(module, graph), tuple(lifted.values())
+
+
 def _left_to_pytorch(graph: Graph) -> Counter[str]:
     nodes = (n for n in graph.nodes if n.op.startswith("call") and "step" not in n.meta)
     return Counter(getattr(n.target, "__name__", str(n.target)) for n in nodes if examples(n))
@@ -107,7 +123,8 @@ def lower_graph(
 ) -> Callable[..., Any]:
     """Each call gives `choose` a function for the weights of the modules in eval mode. It says how
     those are frozen: all alike, each in a tuple, or None if they cannot be."""
-    nodes = [*module.graph.nodes]
+    module, lifted = _with_parameters_lifted(module)
+    nodes, inputs = [*module.graph.nodes], [*inputs, *lifted]
     parameters = [i for i, value in enumerate(inputs) if isinstance(value, nn.Parameter)]
     placeholders = [node for node in nodes if node.op == "placeholder"]
     weights = [i for i in parameters if inputs[i].dim() > 1 and not guard_training(placeholders[i])]
@@ -132,6 +149,7 @@ def lower_graph(
         return to_function(graph), steps, left
 
     def run(*args: Any) -> Any:
+        args += lifted
         records = Records.on(args[parameters[0]]) if parameters else Records()
 
         def count(reason: str, steps: Sequence[Any]) -> None:
