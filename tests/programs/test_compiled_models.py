@@ -16,7 +16,8 @@ from torch.fx.experimental import _config as shapes_config
 
 import dnnact
 import dnnact.torch as dt
-from tests.support.networks import assert_like, compiled, dense, operations
+from tests.conftest import needs_onednn
+from tests.support.networks import assert_like, compiled, dense, operations, residual
 from tests.support.pretrained import MINILM
 from tests.support.small_models import GENERATORS, KINDS, prompt, request, small
 
@@ -205,15 +206,16 @@ def test_a_child_keeps_a_precision_of_its_own():
     assert precisions() == {(32, 64): "int8", (64, 32): None, (16, 64): None}
 
 
+@pytest.mark.parametrize("make", [dense, pytest.param(residual, marks=needs_onednn)])
 @pytest.mark.parametrize("bare", [False, True])
-def test_inductors_freezing_changes_nothing(bare):
-    (model, x), plain = dense(), dense()[0].double()
+def test_inductors_freezing_changes_nothing(bare, make):
+    (model, x), plain = make(), make()[0].double()
     with torch._inductor.config.patch(freezing=True):
         fast = compiled(model) if bare else dt.optimize(model, freeze=True, compile=True)
         for _ in range(2):
             assert_like(fast(x), plain(x.double()))
             model[0].weight.mul_(2), plain[0].weight.mul_(2)
-    assert all(e.params["packed"] for e in dnnact.cache_entries() if e.op == "linear")
+    assert all(e.params["packed"] for e in dnnact.cache_entries() if e.op in ("linear", "conv"))
     assert dt.summary(model).programs == 2
 
 

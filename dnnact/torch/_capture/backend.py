@@ -99,9 +99,9 @@ def compile_graph(
 
 
 def _with_parameters_lifted(module: GraphModule) -> tuple[GraphModule, tuple[Tensor, ...]]:
-    """As its last inputs. Under Inductor's `freezing`, Dynamo leaves them in the module."""
+    """And its buffers, as its last inputs. Under Inductor's `freezing`, Dynamo leaves them in it."""
     reads = {n: attrgetter(n.target)(module) for n in module.graph.find_nodes(op="get_attr")}
-    lifted = {node: value for node, value in reads.items() if isinstance(value, nn.Parameter)}
+    lifted = {node: value for node, value in reads.items() if isinstance(value, Tensor)}
     if not lifted:
         return module, ()
     graph = Graph()
