@@ -97,7 +97,7 @@ void cat(Planner& planner) {
 }
 
 void pad(Planner& planner) {
-  Tensor& x = planner.tensor(0);
+  Tensor& x = planner.lazy_tensor(0);
   const int64_t mode = planner.integer(1);
   const Dims widths = planner.rest(3);
   const int padded = widths.size() / 2;
@@ -116,18 +116,27 @@ void pad(Planner& planner) {
   }
   element_count(shape);
   if (shape == x.shape() && mode == kConstant)
-    return planner.give(planner.schedule().alias(x), strides::preserved(x.in_torch()));
+    return planner.give(planner.schedule().alias(planner.computed(x)),
+                        strides::preserved(x.in_torch()));
   const Dims strides =
       strides::dense(shape, mode != kCircular && strides::is_channels_last(x.in_torch()));
-  Tensor& result = allocate_like(planner, x, x.dtype(), shape, strides,
-                                 planner.instruction().use == Instruction::kReturned);
+  const bool is_returned = planner.instruction().use == Instruction::kReturned;
+  // A convolution that is still to come writes between the edges itself, which saves a copy.
+  const bool is_written_in_place = !is_returned && x.deferred != nullptr &&
+                                   x.deferred->kind == Deferred::kConv &&
+                                   x.deferred->shape == x.shape();
+  Tensor& result =
+      is_written_in_place
+          ? planner.schedule().allocate(layout_of(x.dtype(), shape, strides::dense(shape, true)))
+          : allocate_like(planner, planner.computed(x), x.dtype(), shape, strides, is_returned);
   // Each box is the next one without the ends of one axis.
   SmallVector<Tensor*> boxes{&result};
   for (int i = 0; i < padded; ++i) {
     const int axis = x.rank() - 1 - i;
     boxes.push_back(&part_of(planner.schedule(), *boxes[i], axis, widths[2 * i], x.shape()[axis]));
   }
-  planner.schedule().copy(x, *boxes.back());
+  if (planner.computed(x, false, boxes.back()).storage != result.storage)
+    planner.schedule().copy(x, *boxes.back());
   for (int i = padded - 1; i >= 0; --i) {
     const int axis = x.rank() - 1 - i;
     fill_ends(planner, *boxes[i], axis, widths[2 * i], x.shape()[axis]);

@@ -127,11 +127,11 @@ Tensor& Planner::defer(const Deferred& call, DType dtype, const Dims& shape) {
   return tensor;
 }
 
-Tensor& Planner::computed(Tensor& tensor, bool is_returned) {
+Tensor& Planner::computed(Tensor& tensor, bool is_returned, Tensor* place) {
   if (tensor.deferred == nullptr) return tensor;
   Deferred& call = *tensor.deferred;
   const Instruction* reader = std::exchange(current_, call.source);
-  // oneDNN's kernels are channels-last.
+  // The kernels are channels-last.
   const bool channels_last = call.kind == Deferred::kConv &&
                              (!is_returned || strides::is_channels_last(tensor.in_torch()));
   if (channels_last) {
@@ -144,11 +144,12 @@ Tensor& Planner::computed(Tensor& tensor, bool is_returned) {
   Key key = key_for(*call.op);
   require(call.op->parameters.size() == static_cast<size_t>(call.parameters.size()), kOtherKind);
   for (const Value& parameter : call.parameters) key.add_parameter(parameter);
-  Tensor& own = schedule_.call(key, call.inputs, channels_last);
+  Tensor& own = schedule_.call(key, call.inputs, channels_last, place);
   require(own.shape() == call.shape, "the result has another shape than PyTorch's");
   const Tensor& result = converted(reshaped(own, tensor.shape()), tensor.dtype());
   tensor.view = result.view;
   tensor.storage = result.storage;
+  tensor.offset = result.offset;
   tensor.deferred = nullptr;
   current_ = reader;
   return tensor;

@@ -88,7 +88,8 @@ class Planner {
   Key key_for(const Operation& op) const;
   Tensor& defer(const Deferred& call, DType dtype, const Dims& shape);
   // Schedules its call, if that is deferred. A returned convolution follows PyTorch's layout.
-  Tensor& computed(Tensor& tensor, bool is_returned = false);
+  // The call writes into `place` if it can, and the tensor then has that storage.
+  Tensor& computed(Tensor& tensor, bool is_returned = false, Tensor* place = nullptr);
   Tensor& number(double value);
   // These copy only if they must.
   Tensor& converted(Tensor& x, DType dtype);

@@ -28,7 +28,7 @@ Tensor& Schedule::allocate(const Layout& layout) {
   return tensor;
 }
 
-Tensor& Schedule::call(Key& key, const Tensors& inputs, bool channels_last) {
+Tensor& Schedule::call(Key& key, const Tensors& inputs, bool channels_last, Tensor* place) {
   const std::vector<Operation::Input>& expected = key.op().inputs;
   if (expected.size() != static_cast<size_t>(inputs.size()))
     refuse(Fault::kType, key.op().name, " has ", expected.size(), " inputs");
@@ -47,9 +47,12 @@ Tensor& Schedule::call(Key& key, const Tensors& inputs, bool channels_last) {
   has_long_call_ = has_long_call_ || lookup.plan()->is_long(Pass::kForward);
   Tensors tensors = inputs;
   const Layout& result = lookup.plan()->results[0];
-  tensors.push_back(&allocate(
-      channels_last ? layout_of(result.dtype, result.shape, strides::dense(result.shape, true))
-                    : result));
+  if (place == nullptr || place->dtype() != result.dtype || place->shape() != result.shape) {
+    place = &allocate(
+        channels_last ? layout_of(result.dtype, result.shape, strides::dense(result.shape, true))
+                      : result);
+  }
+  tensors.push_back(place);
   add(lookup.plan(), nullptr, tensors);
   return *tensors.back();
 }

@@ -26,7 +26,7 @@ def onednn_events(code):
 def test_a_chain_reorders_nothing_after_its_first_time_and_backward_is_built_on_first_use():
     first, second, backward, again = onednn_events("""
 x = np.ones((2, 20, 20, 32), np.float32).transpose(0, 3, 1, 2)
-weights = [dnnact.pack(np.ones((32, 32, k, k), np.float32)) for k in (1, 3, 3)]
+weights = [dnnact.pack(np.ones((32, 32, k, k), np.float32)) for k in (5, 3, 3)]
 for _ in range(2):
     y = x
     for weight in weights:

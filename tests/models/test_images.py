@@ -245,3 +245,26 @@ def test_a_changed_config_shows():
     model.config.tf_padding = plain.config.tf_padding = False
     stems = [own.mobilenet_v2.conv_stem for own in (model, plain)]
     assert_like(stems[0](x), stems[1](x.double()))
+
+
+class _PaddedBetween(nn.Module):
+    def __init__(self, kernel, mode):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(8, 16, kernel), nn.Conv2d(16, 16, 3, 2, groups=16)
+        self.mode = mode
+
+    def forward(self, x):
+        return self.second(functional.pad(self.first(x).relu(), (0, 1, 2, 1), self.mode))
+
+
+@both_ways
+@pytest.mark.parametrize("freeze", [False, True])
+@pytest.mark.parametrize("kernel", [1, 3])
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+def test_a_convolution_that_writes_between_the_edges_of_a_padding(compiles, freeze, kernel, mode):
+    model, x = _PaddedBetween(kernel, mode).eval(), torch.randn(2, 8, 13, 10)
+    exact = copy.deepcopy(model).double()(x.double())
+    assert error(dt.optimize(model, freeze=freeze, compile=compiles)(x), exact) < 1e-6
+    summary = dt.summary(model)
+    assert rows(model)["Conv2d"].calls == 2 and not summary.program_fallbacks
+    assert not summary.left_to_pytorch

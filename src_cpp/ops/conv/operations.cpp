@@ -2,7 +2,7 @@
 
 #include "base/errors.h"
 #include "onednn/library.h"
-#include "ops/conv/problem.h"
+#include "ops/conv/cpu/direct.h"
 
 namespace dnnact::conv {
 namespace {
@@ -10,13 +10,20 @@ namespace {
 std::unique_ptr<Plan> route(const Key& key, Fusion&& fusion) {
   Problem problem(std::move(fusion));
   const Request& request = problem.request;
-  if (request.backend == Backend::kSimd)
-    refuse(Fault::kUnsupported, "backend 'simd' has no convolution; use 'auto' or 'onednn'");
+  const bool wants_simd = request.backend == Backend::kSimd;
+  if (wants_simd && !can_run_directly(problem)) {
+    refuse(Fault::kUnsupported,
+           "backend 'simd' has no convolution of this kind; use 'auto' or 'onednn'");
+  }
   if (problem.compute == DType::kFloat64)
     refuse(Fault::kUnsupported, onednn::kNoFloat64, "; convert the arrays to float32");
   const bool is_chosen = request.backend == Backend::kAuto;
-  std::unique_ptr<Plan> plan = onednn_plan(key, std::move(problem));
-  if (is_chosen) plan->reason = "only oneDNN has convolutions";
+  const bool is_direct = wants_simd || (is_chosen && should_run_directly(problem));
+  std::unique_ptr<Plan> plan = onednn_plan(key, std::move(problem), is_direct);
+  if (is_chosen) {
+    plan->reason = is_direct ? "a thin layer with a packed weight; backward runs on oneDNN"
+                             : "oneDNN has the general convolutions";
+  }
   return plan;
 }
 

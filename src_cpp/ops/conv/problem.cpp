@@ -119,6 +119,12 @@ double Geometry::multiply_adds() const {
   return static_cast<double>(element_count(output_shape())) * static_cast<double>(depth());
 }
 
+bool Geometry::is_pointwise() const {
+  return std::all_of(axes.begin(), axes.end(), [](const Axis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.before == 0 && axis.after == 0;
+  });
+}
+
 Dims result_shape(const Dims& x, const Dims& weight, const Value* options) {
   Dims shape = checked_geometry(x, weight, options).output_shape();
   std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
@@ -153,6 +159,8 @@ Problem::Problem(Fusion&& fusion)
   const Dims order = channels_last(shape, channel_axis);
   // C order has no list, so an x that is in both orders counts as in C order.
   const bool follows = !x.order.empty() && x.order == channels_last(x.shape, channel_axis);
+  has_channels_last = follows || std::all_of(whole.axes.begin(), whole.axes.end(),
+                                             [](const Axis& axis) { return axis.input == 1; });
   result = dense_layout(dtype, shape, follows ? order : Dims{});
   kept = dense_layout(compute, shape, order);
 }

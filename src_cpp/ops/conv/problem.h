@@ -40,6 +40,9 @@ struct Geometry {
   // The terms of one sum.
   int64_t depth() const { return element_count(weight_shape()) / filters; }
   double multiply_adds() const;
+  bool is_depthwise() const { return groups == channels && groups == filters; }
+  // With no stride and no padding.
+  bool is_pointwise() const;
 };
 
 // Of a batch. `options` are the four parameters after any activation's. It refuses what a plan
@@ -56,11 +59,13 @@ struct Problem : Fusion {
   Extent extent(int axis) const;
 
   Geometry whole;
-  bool keeps_size;  // padding="same"
+  bool keeps_size;         // padding="same"
+  bool has_channels_last;  // x has, or its images are single positions
   Layout result;
   Layout kept;  // always channels-last
 };
 
-std::unique_ptr<Plan> onednn_plan(const Key& key, Problem&& problem);
+// With `is_direct`, forward runs on dnnact's own kernels.
+std::unique_ptr<Plan> onednn_plan(const Key& key, Problem&& problem, bool is_direct);
 
 }  // namespace dnnact::conv

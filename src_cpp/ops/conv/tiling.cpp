@@ -64,9 +64,9 @@ int64_t even_cut(int64_t total, int64_t wanted, int64_t least) {
 
 }  // namespace
 
-int64_t most_tasks(const Geometry& sizes) {
+int64_t most_tasks(const Geometry& sizes, double cost) {
   const double work =
-      sizes.multiply_adds() + kWorkPerItem * static_cast<double>(items_moved(sizes));
+      cost * sizes.multiply_adds() + kWorkPerItem * static_cast<double>(items_moved(sizes));
   return static_cast<int64_t>(std::min(work / kWorkPerTask, 1e6));
 }
 

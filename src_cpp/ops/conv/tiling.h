@@ -7,8 +7,8 @@
 
 namespace dnnact::conv {
 
-// How many tasks of about 20 microseconds it makes.
-int64_t most_tasks(const Geometry& sizes);
+// How many tasks of about 20 microseconds it makes, if a multiply-add has this cost.
+int64_t most_tasks(const Geometry& sizes, double cost = 1);
 
 // A tile is a few whole images, or a band of one. A block is some of the filters. The last of
 // either may reach beyond the arrays. Arrays of images are given with their channels last.

@@ -5,7 +5,7 @@
 
 namespace dnnact::conv {
 
-std::unique_ptr<Plan> onednn_plan(const Key& /*key*/, Problem&& /*problem*/) {
+std::unique_ptr<Plan> onednn_plan(const Key& /*key*/, Problem&& /*problem*/, bool /*is_direct*/) {
   refuse(Fault::kUnsupported, onednn::kAbsent);
 }
 

@@ -1,22 +1,11 @@
 // The three products of a convolution, as tasks of a team. Images have their channels last.
 #pragma once
 
-#include <optional>
-
+#include "ops/conv/ending.h"
 #include "ops/conv/onednn/primitives.h"
 #include "ops/conv/tiling.h"
 
 namespace dnnact::conv {
-
-// What forward does with its sums.
-struct Ending {
-  const View* bias;  // may be null
-  std::optional<View> residual;
-  const elementwise::FormulaInfo* activation;
-  elementwise::Reals reals;
-  std::optional<View> kept;  // gets the activation's argument
-  View out;
-};
 
 void forward(const Tiling& tiling, const Convolution& convolution, const View& x,
              const View& weight, const Ending& ending);

@@ -1,5 +1,7 @@
 #include <optional>
 
+#include "base/errors.h"
+#include "ops/conv/cpu/direct.h"
 #include "ops/conv/onednn/passes.h"
 #include "ops/conv/parts.h"
 #include "ops/elementwise/copy.h"
@@ -49,9 +51,9 @@ struct PlannedPart : Part {
 
 class ConvPlan : public Plan {
  public:
-  ConvPlan(const Key& source, Problem&& problem)
-      : Plan(source, problem.request), problem_(std::move(problem)) {
-    backend = Backend::kOneDnn;
+  ConvPlan(const Key& source, Problem&& problem, bool is_direct)
+      : Plan(source, problem.request), problem_(std::move(problem)), is_direct_(is_direct) {
+    backend = is_direct ? Backend::kSimd : Backend::kOneDnn;
     results = {problem_.result};
     if (problem_.activation != nullptr) results.push_back(problem_.kept);
     for (const InputSpec& input : request.inputs)
@@ -69,7 +71,12 @@ class ConvPlan : public Plan {
     std::partition(parts_.begin(), parts_.end(), [](const Part& p) { return !p.is_empty; });
   }
 
+  void check(Pass pass) const override {
+    if (pass != Pass::kForward && request.backend == Backend::kSimd)
+      refuse(Fault::kUnsupported, "backend 'simd' has no backward pass; use 'auto' or 'onednn'");
+  }
   bool is_compiled(Pass pass) const override {
+    if (is_direct_ && pass == Pass::kForward) return true;
     return std::all_of(parts_.begin(), parts_.end(), [pass](const PlannedPart& part) {
       return !part.takes_part(pass) || part.cuts.current().convolution->is_compiled(pass);
     });
@@ -83,6 +90,7 @@ class ConvPlan : public Plan {
   bool may_overwrite(Pass /*pass*/, int /*output*/, int /*input*/) const override { return false; }
   std::string implementation() const override {
     if (parts_.empty()) return "none (an empty batch)";
+    if (is_direct_) return std::string("simd:") + isa_name();
     std::string name;
     parts_[0].cuts.for_each([&name](const Cut& cut) {
       if (cut.convolution->is_compiled(Pass::kForward)) name = cut.convolution->implementation();
@@ -130,6 +138,11 @@ class ConvPlan : public Plan {
   void run_forward(const Arguments& arguments, const elementwise::FormulaInfo* activation,
                    const std::optional<View>& kept, const View& out) const {
     const auto& inputs = arguments.inputs;
+    if (is_direct_) {
+      return forward_directly(
+          problem_.whole, images(*inputs[kX]), *inputs[kWeight],
+          {inputs[kBias], images(inputs[kResidual]), activation, problem_.reals, kept, out});
+    }
     for (const PlannedPart& part : parts_) {
       const auto own = [&part](const std::optional<View>& view) {
         return view ? std::optional(part.outputs_of(*view)) : std::nullopt;
@@ -193,14 +206,15 @@ class ConvPlan : public Plan {
   }
 
   const Problem problem_;
+  const bool is_direct_;
   std::vector<PlannedPart> parts_;  // none for an empty batch
   bool is_whole_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Plan> onednn_plan(const Key& key, Problem&& problem) {
-  return std::make_unique<ConvPlan>(key, std::move(problem));
+std::unique_ptr<Plan> onednn_plan(const Key& key, Problem&& problem, bool is_direct) {
+  return std::make_unique<ConvPlan>(key, std::move(problem), is_direct);
 }
 
 }  // namespace dnnact::conv

@@ -58,7 +58,7 @@ Convolution::Convolution(const Name& name)
 void Convolution::compile(Pass pass) const {
   Geometry piece = piece_;
   // oneDNN's depthwise kernels take only two spatial axes, and its others are 20 times as slow.
-  if (piece.axes.size() == 1 && piece.groups == piece.channels && piece.groups == piece.filters)
+  if (piece.axes.size() == 1 && piece.is_depthwise())
     piece.axes = {{1, 1, 1, 1, 0, 0}, piece_.axes[0]};
   memory::dims strides, gaps, before, after;
   for (const Axis& axis : piece.axes) {

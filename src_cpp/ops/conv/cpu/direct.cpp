@@ -1,0 +1,97 @@
+#include "ops/conv/cpu/direct.h"
+
+#include <algorithm>
+
+#include "base/rounding.h"
+#include "ops/conv/cpu/job.h"
+#include "ops/conv/cpu/strips.h"
+#include "ops/conv/simd/kernel_set.h"
+#include "ops/conv/tiling.h"
+#include "ops/elementwise/copy.h"
+#include "runtime/isa.h"
+#include "runtime/team.h"
+
+namespace dnnact::conv {
+
+DNNACT_DEFINE_KERNELS_FOR(KernelSet)
+
+namespace {
+
+constexpr DType kFloat = DType::kFloat32;
+constexpr int64_t kFewChannels = 4;
+constexpr int64_t kTasksPerThread = 4;
+
+bool has_plain_channels(const View& images) {
+  return images.strides.back() == size_of(kFloat) && !images.byte_swapped;
+}
+
+// A task is some positions with some strips of filters. No sum depends on the cuts.
+void share_out(const Job& job, const Geometry& sizes) {
+  const KernelSet& kernels = kernels_for(kFloat);
+  const int64_t outputs = element_count(sizes.output_shape());
+  const int64_t positions = outputs / sizes.filters;
+  const int64_t strips = divide_up(sizes.filters, kernels.strip);
+  // A depthwise product needs a load of its own.
+  const int64_t most = most_tasks(sizes, sizes.is_depthwise() ? 3 : 1);
+  const Team team(most);
+  const int64_t wanted = team.size() > 1 ? std::min(most, kTasksPerThread * team.size()) : 1;
+
+  // Threads share out the larger of the weight and the images. By positions, a thread mostly reads
+  // what it wrote in the layer before.
+  const bool by_filters =
+      element_count(sizes.weight_shape()) > element_count(sizes.input_shape()) + outputs;
+  const int64_t tiles_wanted = by_filters ? divide_up(wanted, strips) : wanted;
+  int64_t length = std::max(divide_up(positions, tiles_wanted), 2 * kernels.tile);
+  length = round_up(length, length >= 4 * job.line_length() ? job.line_length() : kernels.tile);
+  const int64_t tiles = divide_up(positions, length);
+  const int64_t blocks = std::min(strips, divide_up(wanted, tiles));
+  team.for_each(tiles * blocks, [&](int64_t task) {
+    const int64_t first = (by_filters ? task % tiles : task / blocks) * length;
+    const int64_t block = by_filters ? task / tiles : task % blocks;
+    const int64_t filter = strips * block / blocks * kernels.strip;
+    const int64_t end = std::min(strips * (block + 1) / blocks * kernels.strip, sizes.filters);
+    job.compute({first, std::min(length, positions - first)}, {filter, end - filter});
+  });
+}
+
+}  // namespace
+
+bool can_run_directly(const Problem& problem) {
+  const Geometry& sizes = problem.whole;
+  const auto& inputs = problem.request.inputs;
+  const bool are_floats = std::all_of(inputs.begin(), inputs.end(), [](const InputSpec& input) {
+    return !input.is_present || input.dtype == kFloat;
+  });
+  const bool is_thin =
+      sizes.groups == 1 && (sizes.is_pointwise() || sizes.channels <= kFewChannels);
+  return problem.packing() == Packing::kExact && are_floats && problem.has_channels_last &&
+         sizes.axes.size() < 3 && sizes.filters % kernels_for(kFloat).lanes == 0 &&
+         (is_thin || sizes.is_depthwise());
+}
+
+bool should_run_directly(const Problem& problem) {
+  // With AVX-512, oneDNN has other dense kernels, and ours have not been timed beside those.
+  return can_run_directly(problem) && (chosen_isa != Isa::kAvx512 || problem.whole.is_depthwise());
+}
+
+void forward_directly(const Geometry& sizes, const View& x, const View& weight,
+                      const Ending& ending) {
+  std::unique_ptr<Temporary> x_copy;
+  std::unique_ptr<Temporary> residual_copy;
+  std::optional<Temporary> sums;
+  const auto plain = [](const View& images, std::unique_ptr<Temporary>& copy) -> const View& {
+    return has_plain_channels(images) ? images : dense_array(images, kFloat, copy);
+  };
+  Ending own = ending;
+  if (ending.residual) own.residual = plain(*ending.residual, residual_copy);
+  if (!has_plain_channels(ending.out)) own.out = sums.emplace(kFloat, ending.out.shape).view();
+  pool::Scratch bias_copy;
+  const View no_bias{{kFloat, {0}, {0}}};
+  const char* bias = Window(ending.bias != nullptr ? *ending.bias : no_bias, {0}, {sizes.filters})
+                         .read(kFloat, bias_copy);
+  const std::shared_ptr<const WeightCopy> strips = in_strips(weight);
+  share_out(Job(sizes, plain(x, x_copy), *strips, bias, std::move(own)), sizes);
+  if (sums) elementwise::copy(sums->view(), ending.out);
+}
+
+}  // namespace dnnact::conv

@@ -1,0 +1,41 @@
+// One call of the direct kernels. It cuts any part of the result into their runs.
+#pragma once
+
+#include <limits>
+
+#include "ops/conv/ending.h"
+#include "ops/conv/problem.h"
+#include "ops/matrix.h"
+#include "ops/product/weight_copy.h"
+
+namespace dnnact::conv {
+
+class Job {
+ public:
+  // The arrays are float32, and their channels are dense. `bias` replaces the ending's.
+  Job(const Geometry& sizes, View x, const WeightCopy& strips, const char* bias, Ending ending);
+
+  int64_t line_length() const { return ending_.out.shape[2]; }
+  // The positions count through all lines of all images. The filters begin with a strip.
+  void compute(Range positions, Range filters) const;
+
+ private:
+  struct Taps;
+  void fuse_clamp();
+  void compute_run(int64_t line, Range positions, const Taps& across, Range filters) const;
+
+  // The arrays are (images, lines, positions, channels).
+  View x_;
+  Ending ending_;
+  const WeightCopy& strips_;
+  const char* bias_;
+  Axis rows_;
+  Axis columns_;
+  bool is_depthwise_;
+  bool has_small_weight_;
+  int64_t usual_run_;
+  float low_ = -std::numeric_limits<float>::infinity();
+  float high_ = std::numeric_limits<float>::infinity();
+};
+
+}  // namespace dnnact::conv
