@@ -99,7 +99,7 @@ def compile_graph(
 
 
 def _with_parameters_lifted(module: GraphModule) -> tuple[GraphModule, tuple[Tensor, ...]]:
-    """And its buffers, as its last inputs. Under Inductor's `freezing`, Dynamo leaves them in it."""
+    """They and the buffers become its last inputs. Inductor's `freezing` leaves them inside."""
     reads = {n: attrgetter(n.target)(module) for n in module.graph.find_nodes(op="get_attr")}
     lifted = {node: value for node, value in reads.items() if isinstance(value, Tensor)}
     if not lifted:

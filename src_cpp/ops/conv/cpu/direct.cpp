@@ -79,7 +79,7 @@ void forward_directly(const Geometry& sizes, const View& x, const View& weight,
   std::unique_ptr<Temporary> x_copy;
   std::unique_ptr<Temporary> residual_copy;
   std::optional<Temporary> sums;
-  const auto plain = [](const View& images, std::unique_ptr<Temporary>& copy) -> const View& {
+  const auto plain = [](const View& images, std::unique_ptr<Temporary>& copy) {
     return has_plain_channels(images) ? images : dense_array(images, kFloat, copy);
   };
   Ending own = ending;
