@@ -40,7 +40,8 @@ def test_links(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        anchors = [heading.lower().replace(" ", "-").replace("`", "") for heading in headings]
+        assert not anchor or anchor in anchors
 
 
 def test_every_public_name_is_documented():
