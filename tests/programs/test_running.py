@@ -115,6 +115,7 @@ def test_ctrl_c_ends_a_long_program():
         import os, signal, threading, time, torch, dnnact
         from tests.programs.test_running import deep
         torch.set_grad_enabled(False)
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         model = deep(2000, 1024)
         def interrupt():
             while not dnnact.cache_info().hits:
