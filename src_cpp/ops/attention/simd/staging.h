@@ -59,9 +59,16 @@ void stage(const Operand& array, const char* from, int64_t rows, int64_t columns
       for (int64_t i = 0; i < whole; ++i)
         to[i] = in_register(S::template read<Single>(from + i * S::kBytes).r[0]);
       if (usually(rest == 0)) continue;
+      if (whole > 0) {
+        const int64_t last = columns - kLanes;  // overlaps the register before it
+        to[whole] = Reg{};
+        store(reinterpret_cast<char*>(to) + last * kRealBytes,
+              S::template read<Single>(from + last * S::kItemBytes).r[0]);
+        continue;
+      }
       char padded[S::kBytes] = {};
-      __builtin_memcpy(padded, from + whole * S::kBytes, rest * S::kItemBytes);
-      to[whole] = S::template read<Single>(padded).r[0];
+      __builtin_memcpy(padded, from, rest * S::kItemBytes);
+      to[0] = S::template read<Single>(padded).r[0];
     }
   });
 }
@@ -80,17 +87,19 @@ DNNACT_FN Rows staged(const Operand& array, const char* from, int64_t rows, int6
 
 // Writes a row times a factor, and may change `from`.
 DNNACT_FN void write_row(Reg* from, Reg factor, int64_t columns, const Operand& array, char* to) {
-  if (rarely(!is_plain(array) || (columns % kLanes != 0 && array.dtype != kCompute))) {
+  if (rarely(!is_plain(array) || (columns < kLanes && array.dtype != kCompute))) {
     for (int64_t i = 0; i < registers_for(columns); ++i) from[i] *= factor;
     return convert(bytes_of(from), {kCompute, false, 0, kRealBytes}, to, array, 1, columns);
   }
-  const int64_t whole = columns / kLanes;
+  if (columns < kLanes) return store_first(to, from[0] * factor, columns);
   with_storage(array.dtype, [&](auto storage) DNNACT_INLINE {
     using S = decltype(storage);
-    for (int64_t i = 0; i < whole; ++i) S::write(to + i * S::kBytes, Single(from[i] * factor));
+    for (int64_t next = 0; next < columns; next += kLanes) {
+      const int64_t first = least(next, columns - kLanes);  // the last register may overlap
+      S::write(to + first * S::kItemBytes,
+               Single(load(bytes_of(from) + first * kRealBytes) * factor));
+    }
   });
-  if (columns % kLanes != 0)
-    store_first(to + whole * kRegisterBytes, from[whole] * factor, columns % kLanes);
 }
 
 // A scale goes into the queries, unless that could make a finite score overflow on the way.
