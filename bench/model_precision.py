@@ -16,12 +16,22 @@ import dnnact.torch
 from bench import engines
 from bench.model_timing import FirstOutput, exported, seconds_of, shares, take_turns, ways_of
 from tests.support.int8 import relative_error
-from tests.support.pretrained import BERT, MINILM, SMOL, divergence, load, text_tokens
+from tests.support.pretrained import (
+    BERT,
+    MINILM,
+    SMOL,
+    divergence,
+    load,
+    mobilenet,
+    resnet,
+    text_tokens,
+)
 
 _TEXT_ROWS = {
     "MiniLM": (MINILM, [(1, 16), (1, 128), (16, 128)]),
     "BERT": (BERT, [(1, 16), (1, 128)]),
 }
+_IMAGE_ROWS = [("ResNet-50", resnet, 1), ("ResNet-50", resnet, 8), ("MobileNetV2", mobilenet, 1)]
 _WAYS = ("freeze", "bfloat16", "int8", "freeze+compile", "bfloat16+compile", "int8+compile")
 _PROMPT, _NEW_TOKENS = 32, 48
 _CALIBRATION_ROWS = 32
@@ -112,6 +122,20 @@ def _text(source: str, size: tuple[int, int], options) -> dict:
         return _measured(calls, errors, options)
 
 
+def _images(make, batch: int, options) -> dict:
+    torch.compiler.reset()
+    model, x = FirstOutput(make()).eval(), torch.randn(batch, 3, 224, 224)
+    ways = ways_of(model, "freeze+compile", "bfloat16+compile")
+    calls = {name: functools.partial(way, x) for name, way in ways.items()}
+    if not options.quick:
+        run = engines.openvino(exported(model, x), "bf16")
+        calls["OpenVINO, bfloat16"] = lambda: run({"x": x.numpy()})[0]
+    with torch.inference_mode():
+        expected = model(x)
+        errors = {name: relative_error(call(), expected) for name, call in calls.items()}
+        return {"seconds": take_turns(calls, options.rounds), "errors": errors}
+
+
 def _generation(options) -> dict:
     ways = ways_of(load(SMOL, transformers.AutoModelForCausalLM), *_WAYS[:3], "int8+compile")
     prompt, text = text_tokens(SMOL, 1, _PROMPT), text_tokens(SMOL, 4, 128)
@@ -179,6 +203,10 @@ def rows(options):
         for size in sizes:
             label = f"{name}, {size[0]}x{size[1]} tokens"
             yield "precision", label, functools.partial(_text, source, size, options)
+    # Without bfloat16 products, convolutions stay exact.
+    for name, make, batch in _IMAGE_ROWS if engines.has_flag("avx512_bf16") else ():
+        label = f"{name}, {batch} x 224x224"
+        yield "precision images", label, functools.partial(_images, make, batch, options)
     label = f"SmolLM2, {_PROMPT} + {_NEW_TOKENS} tokens"
     yield "precision generate", label, functools.partial(_generation, options)
     yield "precision task", "MiniLM's neighbours among 500 paragraphs", _neighbours

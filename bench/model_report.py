@@ -29,6 +29,7 @@ _MEANS = [
     *(("Text", "precision", "", way, "eager") for way in ("int8", "int8+compile")),
     ("Text", "precision", "", "int8+compile", "the fastest int8 engine"),
     ("Text", "precision", "", "bfloat16+compile", "OpenVINO in bfloat16"),
+    ("Images", "precision images", "", "bfloat16+compile", "OpenVINO in bfloat16"),
     ("`generate`", "generate", "", "optimize", "eager"),
     *(("Every dtype", "dtypes", "", way, "eager") for way in ("optimize", "freeze+compile")),
     ("A training step", "training", "", "optimize", "eager"),
@@ -86,7 +87,11 @@ def _precisions(rows: list[dict], unit: str) -> str:
 
 def markdown(results: dict) -> str:
     parts = ["# Whole models", conditions(results), _LEGEND, *filter(None, [_summary(results)])]
-    for group, unit in [("precision", "relative error"), ("precision generate", "KL divergence")]:
+    for group, unit in [
+        ("precision", "relative error"),
+        ("precision images", "relative error"),
+        ("precision generate", "KL divergence"),
+    ]:
         if rows := _group(results, group):
             parts.append(_precisions(rows, unit))
     for row in _group(results, "precision task"):

@@ -137,9 +137,8 @@ def test_auto_takes_them_and_backward_shares_the_entry(weight_shape, options):
     check_forward(y, x, weight, bias, "gelu", **options)
     for got in (dnnact.backward(y, y), dnnact.conv_backward(y, *arguments, **options)):
         check_backward(got, y, x, weight, bias, "gelu", **options)
-    (entry,), is_direct = dnnact.cache_entries(), _core.isa() != "avx512" or "groups" in options
-    assert (entry.backend, entry.hits) == ("simd" if is_direct else "onednn", 2)
-    assert (entry.implementation == f"simd:{_core.isa()}") == is_direct
+    (entry,) = dnnact.cache_entries()
+    assert (entry.backend, entry.hits, entry.implementation) == ("simd", 2, f"simd:{_core.isa()}")
 
 
 def test_the_kept_argument_is_not_clamped():

@@ -101,6 +101,15 @@ def test_a_convolution_is_rounded_only_where_that_gains(precision, features, mon
     assert error(got, exact) < (0.01 if features else 1e-5)
 
 
+def test_a_depthwise_convolution_stays_exact(monkeypatch):
+    monkeypatch.setattr(_core, "features", lambda: {"bfloat16"})
+    model, x = nn.Sequential(nn.Conv2d(16, 16, 3, groups=16)).eval(), torch.randn(2, 16, 9, 9)
+    exact = copy.deepcopy(model).double()(x.double())
+    assert error(dt.optimize(model, precision="bfloat16")(x), exact) < 1e-6
+    (entry,) = dnnact.cache_entries()
+    assert entry.op == "conv" and entry.params["packed"]
+
+
 def _transposed(*shape):
     return torch.randn(shape).transpose(1, 2)
 

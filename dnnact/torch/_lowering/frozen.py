@@ -153,6 +153,8 @@ def _filters(precision: Precision | None, low: Any, eps: Any, weight: Tensor, *n
         offset = ((0 if bias is None else bias) - mean.double()) * factor
         offset = (offset if shift is None else offset + shift).to(dtype)
         weight = _core.forward("mul", (weight, factor.float()), (0,), None, "auto")
+    if weight.shape[1] == 1:
+        precision = None  # rounding a depthwise layer's images takes longer than its products
     packed = _packed(weight, precision, dtype) or _packed(weight, None, dtype)
     return (packed, offset) if packed else None
 

@@ -18,7 +18,7 @@ std::unique_ptr<Plan> route(const Key& key, Fusion&& fusion) {
   if (problem.compute == DType::kFloat64)
     refuse(Fault::kUnsupported, onednn::kNoFloat64, "; convert the arrays to float32");
   const bool is_chosen = request.backend == Backend::kAuto;
-  const bool is_direct = wants_simd || (is_chosen && should_run_directly(problem));
+  const bool is_direct = wants_simd || (is_chosen && can_run_directly(problem));
   std::unique_ptr<Plan> plan = onednn_plan(key, std::move(problem), is_direct);
   if (is_chosen) {
     plan->reason = is_direct ? "a thin layer with a packed weight; backward runs on oneDNN"

@@ -69,11 +69,6 @@ bool can_run_directly(const Problem& problem) {
          (is_thin || sizes.is_depthwise());
 }
 
-bool should_run_directly(const Problem& problem) {
-  // With AVX-512, oneDNN has other dense kernels, and ours have not been timed beside those.
-  return can_run_directly(problem) && (chosen_isa != Isa::kAvx512 || problem.whole.is_depthwise());
-}
-
 void forward_directly(const Geometry& sizes, const View& x, const View& weight,
                       const Ending& ending) {
   std::unique_ptr<Temporary> x_copy;

@@ -10,8 +10,6 @@ namespace dnnact::conv {
 // It takes a packed weight and channels-last images in float32, with one or two spatial axes. The
 // layer is depthwise, pointwise without a stride, or has few channels.
 bool can_run_directly(const Problem& problem);
-// Whether that is also faster than oneDNN.
-bool should_run_directly(const Problem& problem);
 
 // Images have their channels last, and the batch is not empty.
 void forward_directly(const Geometry& sizes, const View& x, const View& weight,
