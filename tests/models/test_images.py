@@ -103,7 +103,8 @@ def test_a_convolution_is_rounded_only_where_that_gains(precision, features, mon
 
 def test_a_depthwise_convolution_stays_exact(monkeypatch):
     monkeypatch.setattr(_core, "features", lambda: {"bfloat16"})
-    model, x = nn.Sequential(nn.Conv2d(16, 16, 3, groups=16)).eval(), torch.randn(2, 16, 9, 9)
+    model = nn.Sequential(nn.Conv2d(16, 16, 3, groups=16), nn.ReLU()).eval()
+    x = torch.randn(2, 16, 9, 9)
     exact = copy.deepcopy(model).double()(x.double())
     assert error(dt.optimize(model, precision="bfloat16")(x), exact) < 1e-6
     (entry,) = dnnact.cache_entries()
