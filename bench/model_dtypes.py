@@ -27,14 +27,20 @@ def _measure(name: str, mode: str, options) -> dict:
     torch.compiler.reset()
     make, shape = _MODELS[name]
     model, x = make(), torch.randn(shape) if shape else pretrained.tokens(1, 128)
-    with torch.inference_mode():
-        exact = model(x)[0]
+    with torch.no_grad():
+        # The error of a classifier's two logits is chance, so it is taken over many images.
+        inputs = [x, *(torch.randn(shape) for _ in range(15 * (model(x)[0].numel() == 2)))]
+        exact = torch.cat([model(x)[0] for x in inputs])
     if mode == "bfloat16":
-        model, x = model.bfloat16(), x.bfloat16() if shape else x
-    calls = {name: lambda m=m: m(x)[0] for name, m in ways_of(model, *_WAYS).items()}
+        model, inputs = model.bfloat16(), [x.bfloat16() if shape else x for x in inputs]
+    ways = ways_of(model, *_WAYS)
+    calls = {name: lambda m=m: m(inputs[0])[0] for name, m in ways.items()}
     casting = torch.autocast("cpu") if mode == "autocast" else contextlib.nullcontext()
     with torch.inference_mode(), casting:
-        errors = {name: relative_error(call().float(), exact) for name, call in calls.items()}
+        errors = {
+            name: relative_error(torch.cat([way(x)[0] for x in inputs]).float(), exact)
+            for name, way in ways.items()
+        }
         assert errors["freeze+compile"] < 1e-3 + 2 * errors["eager"], errors
         # Without bfloat16 products, one call of eager PyTorch in it can take many seconds.
         rounds = options.rounds if mode == "float32" else max(options.rounds // 3, 1)

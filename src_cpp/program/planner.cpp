@@ -144,7 +144,8 @@ Tensor& Planner::computed(Tensor& tensor, bool is_returned, Tensor* place) {
   Key key = key_for(*call.op);
   require(call.op->parameters.size() == static_cast<size_t>(call.parameters.size()), kOtherKind);
   for (const Value& parameter : call.parameters) key.add_parameter(parameter);
-  Tensor& own = schedule_.call(key, call.inputs, channels_last, place);
+  Tensor& own = schedule_.call(key, call.inputs,
+                               channels_last ? std::optional(tensor.dtype()) : std::nullopt, place);
   require(own.shape() == call.shape, "the result has another shape than PyTorch's");
   const Tensor& result = converted(reshaped(own, tensor.shape()), tensor.dtype());
   tensor.view = result.view;

@@ -247,8 +247,9 @@ void conv(Planner& planner) {
     if (has_norm) weights = folded(planner, *plain.weight, vectors);
     weights.weight = converted(planner, weights.weight, dtype);
   }
-  call.inputs = {&planner.converted(x, dtype), weights.weight,
-                 converted(planner, weights.bias, dtype), nullptr};
+  // A norm's offset stays in float32. Rounding it to a half would double ResNet-50's error.
+  if (!has_norm) weights.bias = converted(planner, weights.bias, dtype);
+  call.inputs = {&planner.converted(x, dtype), weights.weight, weights.bias, nullptr};
   planner.give(planner.defer(call, dtype, call.shape), strides);
 }
 

@@ -28,7 +28,8 @@ Tensor& Schedule::allocate(const Layout& layout) {
   return tensor;
 }
 
-Tensor& Schedule::call(Key& key, const Tensors& inputs, bool channels_last, Tensor* place) {
+Tensor& Schedule::call(Key& key, const Tensors& inputs, std::optional<DType> images,
+                       Tensor* place) {
   const std::vector<Operation::Input>& expected = key.op().inputs;
   if (expected.size() != static_cast<size_t>(inputs.size()))
     refuse(Fault::kType, key.op().name, " has ", expected.size(), " inputs");
@@ -47,10 +48,10 @@ Tensor& Schedule::call(Key& key, const Tensors& inputs, bool channels_last, Tens
   has_long_call_ = has_long_call_ || lookup.plan()->is_long(Pass::kForward);
   Tensors tensors = inputs;
   const Layout& result = lookup.plan()->results[0];
-  if (place == nullptr || place->dtype() != result.dtype || place->shape() != result.shape) {
-    place = &allocate(
-        channels_last ? layout_of(result.dtype, result.shape, strides::dense(result.shape, true))
-                      : result);
+  const DType dtype = images.value_or(result.dtype);
+  if (place == nullptr || place->dtype() != dtype || place->shape() != result.shape) {
+    place = &allocate(images ? layout_of(dtype, result.shape, strides::dense(result.shape, true))
+                             : result);
   }
   tensors.push_back(place);
   add(lookup.plan(), nullptr, tensors);

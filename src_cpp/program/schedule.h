@@ -70,8 +70,9 @@ class Schedule {
   Tensor& allocate(const Layout& layout);
 
   // `key` has all but the inputs, of which some may be null. The result lies as the plan chooses,
-  // unless it is to be images with `channels_last`. It is `place` if it has that dtype and shape.
-  Tensor& call(Key& key, const Tensors& inputs, bool channels_last = false,
+  // unless a convolution is to write channels-last `images` of a dtype. It is `place` if that has
+  // its dtype and shape.
+  Tensor& call(Key& key, const Tensors& inputs, std::optional<DType> images = {},
                Tensor* place = nullptr);
   // Any other work. The kernel gets the tensors' views.
   void add_task(Kernel kernel, const Tensors& tensors);

@@ -84,9 +84,28 @@ def test_halves_are_folded_and_fused_like_float32(compiles, freeze, dtype, autoc
     assert error(got, exact) < 2 * error(expected, exact)
     convolutions = [entry for entry in dnnact.cache_entries() if entry.op == "conv"]
     assert {entry.params.get("packed", False) for entry in convolutions} == {freeze}
-    assert {entry.dtype for entry in convolutions} == {str(dtype).removeprefix("torch.")}
+    operands = {
+        d for e in dnnact.cache_snapshot()["entries"] if e["op"] == "conv" for d in e["dtypes"][:2]
+    }
+    assert operands == {str(dtype).removeprefix("torch.")}
     assert rows(model)["BatchNorm2d"].calls == 5 and "conv:relu" in operations()
     assert not freeze or "freeze" not in dnnact.cache_report()
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_norms_offset_is_not_rounded_under_autocast(freeze):
+    """It cancels all of the product but a part that bfloat16 cannot hold beside it."""
+    model, x = (
+        nn.Sequential(nn.Conv2d(1, 8, 1), nn.BatchNorm2d(8, eps=1)).eval(),
+        torch.ones(2, 1, 4, 4),
+    )
+    model[0].weight.fill_(512), model[0].bias.zero_(), model[1].running_var.fill_(3)
+    model[1].running_mean.fill_(511)
+    exact = copy.deepcopy(model).double()(x.double())
+    with torch.autocast("cpu"):
+        got = dt.optimize(model, freeze=freeze)(x)
+    assert got.dtype is torch.bfloat16 and torch.equal(got.double(), exact) and exact.all()
+    assert "conv" in operations()
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "int8"])

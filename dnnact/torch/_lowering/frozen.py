@@ -145,13 +145,13 @@ def for_weight_norm(dim: int) -> Derivation:
 
 
 def _filters(precision: Precision | None, low: Any, eps: Any, weight: Tensor, *norm: Any) -> Frozen:
-    """With a batch norm, they do its work too. It is folded in float32, and then rounded."""
+    """With a batch norm, they do its work too. It is folded in float32; only they are rounded."""
     offset, dtype = None, low or weight.dtype
     if norm:
         bias, mean, variance, scale, shift = norm
         factor = (variance.double() + eps).rsqrt() * (1 if scale is None else scale)
         offset = ((0 if bias is None else bias) - mean.double()) * factor
-        offset = (offset if shift is None else offset + shift).to(dtype)
+        offset = (offset if shift is None else offset + shift).float()
         weight = _core.forward("mul", (weight, factor.float()), (0,), None, "auto")
     if weight.shape[1] == 1:
         precision = None  # rounding a depthwise layer's images takes longer than its products
