@@ -1,5 +1,7 @@
 #include "ops/elementwise/cpu/transpose.h"
 
+#include <cstring>
+
 #include "base/rounding.h"
 #include "ops/elementwise/cpu/flat.h"
 #include "runtime/team.h"
@@ -26,6 +28,23 @@ void convert_rows(Port from, Port to, int64_t rows, int64_t count) {
     convert(from, to, count);
 }
 
+// Between 16 and 32 bits, unchanged. On a row as short as 16, `convert` would mostly be overhead.
+template <class From, class To>
+void resize_rows(Port from, Port to, int64_t rows, int64_t count) {
+  for (; rows > 0; --rows, from.data += from.row_stride, to.data += to.row_stride) {
+    const auto resize = [source = from.data, target = to.data](int64_t first, auto length) {
+      From items[length];
+      To resized[length];
+      std::memcpy(items, source + first * sizeof(From), sizeof items);
+      for (int i = 0; i < length; ++i) resized[i] = static_cast<To>(items[i]);
+      std::memcpy(target + first * sizeof(To), resized, sizeof resized);
+    };
+    int64_t done = 0;
+    for (; done + 8 <= count; done += 8) resize(done, std::integral_constant<int, 8>{});
+    for (; done < count; ++done) resize(done, std::integral_constant<int, 1>{});
+  }
+}
+
 Port rows_port(char* data, DType dtype, int64_t row_stride) {
   Port port = dense_port(data, dtype);
   port.row_stride = row_stride;
@@ -39,10 +58,13 @@ void transpose_block(const Port& from, const Port& to, int64_t rows, int64_t col
       from.dtype == compute ? from : rows_port(widened[0], compute, columns * size_of(compute));
   const Port target =
       to.dtype == compute ? to : rows_port(widened[1], compute, rows * size_of(compute));
-  if (from.dtype != compute) convert_rows(from, source, rows, columns);
+  const bool keeps_bits = from.dtype == to.dtype;
+  if (from.dtype != compute)
+    (keeps_bits ? resize_rows<uint16_t, uint32_t> : convert_rows)(from, source, rows, columns);
   kernels_for(compute).transpose(source.data, source.row_stride, target.data, target.row_stride,
                                  rows, columns);
-  if (to.dtype != compute) convert_rows(target, to, columns, rows);
+  if (to.dtype != compute)
+    (keeps_bits ? resize_rows<uint32_t, uint16_t> : convert_rows)(target, to, columns, rows);
 }
 
 }  // namespace
