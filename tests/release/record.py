@@ -24,7 +24,7 @@ from dnnact._cli import commands
 from dnnact.asgi import Diagnostics
 from tests.release import interface
 from tests.support import networks
-from tests.support.models import GatedMlp
+from tests.support.models import GatedMlp, SelfAttention
 
 _TWINS = "CELU ELU GELU GLU SELU Hardsigmoid Hardswish Hardtanh LeakyReLU LogSigmoid Mish PReLU"
 _TWINS += " RReLU ReLU ReLU6 SiLU Sigmoid Softplus Softsign Tanh"
@@ -75,6 +75,35 @@ def _optimized_models():
     return found
 
 
+def _rounded_weights():
+    """The values, and for each precision the packed weight and what it unpacked to."""
+    values = np.random.default_rng(0).standard_normal((5, 70), np.float32)
+    packed = {precision: dnnact.pack(values, precision) for precision in ("int8", "bfloat16")}
+    return values, {precision: (own, own.unpack()) for precision, own in packed.items()}
+
+
+def _models_with_precisions():
+    """Each with an input and its float64 answer. All have run, and their last layer is exact."""
+    found = {}
+    for precision, compiles in (("bfloat16", False), ("int8", False), ("int8", True)):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(64, 16), nn.GELU(), SelfAttention(), nn.Linear(64, 16))
+        x = torch.randn(1, 3, 64)
+        expected = model.eval().double()(x.double()).detach()
+        dt.optimize(model.float(), precision=precision, compile=compiles)
+        dt.optimize(model[3], freeze=True)
+        with torch.no_grad():
+            model(x)
+        found[precision, compiles] = model, x, expected
+    return found
+
+
+def _save_manifest(path):
+    with dnnact.Cache():
+        dnnact.linear(np.ones((2, 70), np.float32), _rounded_weights()[1]["int8"][0])
+        dnnact.save_manifest(path)
+
+
 def _save_diagnostics(folder):
     cache = _records()["cache"]
     (folder / "snapshot.json").write_text(json.dumps(cache.snapshot()) + "\n")
@@ -120,6 +149,8 @@ def main(folder):
         "patched_model": _patched_model(),
         "packed_weights": _packed_weights(),
         "optimized_models": _optimized_models(),
+        "rounded_weights": _rounded_weights(),
+        "models_with_precisions": _models_with_precisions(),
         "summary": dt.summary(dt.optimize(networks.dense()[0].append(nn.Embedding(3, 4)))),
         "backend": torch._dynamo.lookup_backend("dnnact"),
     }
@@ -128,6 +159,7 @@ def main(folder):
 
     _save_graph(folder / "traced_graph.pt")
     _save_diagnostics(folder)
+    _save_manifest(folder / "manifest.json")
 
 
 if __name__ == "__main__":

@@ -13,3 +13,16 @@ class GatedMlp(nn.Module):
 
     def forward(self, x):
         return self.down_proj(self.act_fn(self.gate_proj(x)) * self.up_proj(x))
+
+
+class SelfAttention(nn.Module):
+    """It finds its function as transformers' modules do, and gives four copies side by side."""
+
+    is_causal = False
+
+    def forward(self, x):
+        from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+        heads = x.unsqueeze(1)
+        y, _ = ALL_ATTENTION_FUNCTIONS["sdpa"](self, heads, heads, heads, None)
+        return y.squeeze(2).repeat(1, 1, 4)
