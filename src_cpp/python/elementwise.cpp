@@ -8,7 +8,6 @@
 #include "python/descriptions.h"
 #include "python/outputs.h"
 #include "python/parameters.h"
-#include "runtime/openmp.h"
 
 namespace dnnact::python {
 namespace {
@@ -96,7 +95,7 @@ py::object relaid(py::handle object, py::handle order) {
   allocate(
       dense_layout(source.view.dtype, source.view.shape, parse_order(order, source.view.shape)),
       source, copied.fresh);
-  if (is_torch_loaded()) openmp::expect_teams();
+  follow_torch();
   {
     const ReleasedGil released(true);
     copy(source.view, copied.fresh.view);

@@ -1,14 +1,13 @@
 #include "python/host.h"
 
 #include "python/descriptions.h"
-#include "runtime/openmp.h"
 
 namespace dnnact::python {
 namespace {
 
 class Interpreter final : public calls::Host {
   void run_long(const std::function<void()>& work) const override {
-    if (is_torch_loaded()) openmp::expect_teams();
+    follow_torch();
     const ReleasedGil released(true);
     work();
   }

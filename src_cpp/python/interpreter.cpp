@@ -1,5 +1,7 @@
 #include "python/interpreter.h"
 
+#include "runtime/openmp.h"
+
 namespace dnnact::python {
 namespace {
 
@@ -27,10 +29,20 @@ py::handle hook(const char* name) {
   return py::getattr(hooks, name);  // the module keeps it alive
 }
 
-bool is_torch_loaded() {
+void follow_torch() {
   static PyObject* const name = PyUnicode_InternFromString("torch");
   static PyObject* const modules = Py_NewRef(PyImport_GetModuleDict());
-  return PyDict_GetItem(modules, name) != nullptr;
+  const auto torch = py::reinterpret_borrow<py::object>(PyDict_GetItem(modules, name));
+  if (!torch || torch.is_none()) return;
+  openmp::expect_teams();
+  // PyTorch gives a thread its number of threads only when that thread first asks for it.
+  thread_local bool has_asked = false;
+  if (has_asked) return;
+  const py::object ask = py::getattr(torch, "get_num_threads", py::none());
+  if (ask.is_none()) return;  // its import has not got that far
+  const openmp::NeverRaised keeps_lower_limit;
+  call(ask);
+  has_asked = true;
 }
 
 std::string describe(py::handle value) { return py::str(call(hook("describe"), value)); }

@@ -70,7 +70,8 @@ class ReleasedGil {
   PyThreadState* state_;
 };
 
-bool is_torch_loaded();
+// Before work that may take threads: if PyTorch is loaded, its team and its limit count.
+void follow_torch();
 
 // A short repr, for messages.
 std::string describe(py::handle value);

@@ -19,6 +19,7 @@ std::unique_ptr<PackedWeight> pack(py::handle object, py::handle name) {
   read_array(object, "weight", weight);
   if (weight.device != kHost) refuse(Fault::kUnsupported, "weight must be on the CPU");
   Cache::forget_waste(&Costs::reordering);
+  follow_torch();
   const ReleasedGil released(true);
   return std::make_unique<PackedWeight>(weight.view, packing);
 }
@@ -28,12 +29,14 @@ std::unique_ptr<PackedWeight> restore(const std::string& dtype, py::handle shape
   const Layout layout = dense_layout(parse_dtype(dtype), parse_dims(shape, "shape"), {});
   const Packing packing = checked_packing(name);
   const std::string_view bytes = stored;
+  follow_torch();
   const ReleasedGil released(true);
   return std::make_unique<PackedWeight>(layout, packing, bytes);
 }
 
 py::bytes store(const PackedWeight& weight) {
   const py::bytes stored(nullptr, weight.stored_bytes());
+  follow_torch();
   {
     const ReleasedGil released(true);
     weight.store(PyBytes_AS_STRING(stored.ptr()));
@@ -44,6 +47,7 @@ py::bytes store(const PackedWeight& weight) {
 py::object unpack(const PackedWeight& weight) {
   Array plain;
   allocate_numpy(weight.layout(), plain);
+  follow_torch();
   {
     const ReleasedGil released(true);
     weight.unpack(plain.view);

@@ -141,6 +141,10 @@ void in_forked_child() {
   if (pause_team == nullptr) watch.rest_until(Clock::time_point::max());
 }
 
+NeverRaised::~NeverRaised() {
+  if (omp_get_max_threads() > before_) omp_set_num_threads(before_);
+}
+
 SingleThreaded::SingleThreaded() : callers_(omp_get_max_threads()) { omp_set_num_threads(1); }
 
 SingleThreaded::~SingleThreaded() { omp_set_num_threads(callers_); }

@@ -22,6 +22,18 @@ bool try_run(int members, const helpers::Work& work);
 void before_fork();
 void in_forked_child();
 
+// If the calling thread's setting had been lowered, it is no higher when this ends.
+class NeverRaised {
+ public:
+  NeverRaised() : before_(lowered_thread_limit()) {}
+  ~NeverRaised();
+  NeverRaised(const NeverRaised&) = delete;
+  NeverRaised& operator=(const NeverRaised&) = delete;
+
+ private:
+  int before_;
+};
+
 // Keeps oneDNN from opening a region. The setting is shared with PyTorch, so it goes back.
 class SingleThreaded {
  public:

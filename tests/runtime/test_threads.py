@@ -229,6 +229,34 @@ def test_torchs_setting_stays_as_it_was(first):
     assert done.stdout == "3 True\n"
 
 
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core leaves nothing to lower")
+def test_torchs_limit_holds_in_a_fresh_thread():
+    done = run_python("""
+        from concurrent.futures import ThreadPoolExecutor
+        import numpy as np, dnnact, threadpoolctl, torch
+        x = np.ones((1000, 1000), np.float32)
+        dnnact.configure(num_threads=2)
+
+        def most_members(work, prepare=lambda: None):
+            with ThreadPoolExecutor(1, initializer=prepare) as fresh:
+                splits = fresh.submit(dnnact._core.splits_during, work).result()
+            return max((members for members, _ in splits), default=1)
+
+        calls = [
+            lambda: dnnact.gelu(x),
+            lambda: dnnact.linear(x, x),
+            lambda: dnnact.pack(x, "int8"),
+            lambda: dnnact.attention(x, x, x),
+        ]
+        for threads in (2, 1):
+            torch.set_num_threads(threads)
+            print(*map(most_members, calls))
+        torch.set_num_threads(2)
+        print(most_members(calls[0], lambda: threadpoolctl.threadpool_limits(1, "openmp")))
+    """)
+    assert done.stdout == "2 2 2 2\n1 1 1 1\n1\n"
+
+
 @pytest.mark.parametrize("backend", CPU_BACKENDS)
 def test_the_callers_rounding_mode_is_neither_used_nor_changed(backend):
     libm, x = ctypes.CDLL("libm.so.6"), normal(100_000)
