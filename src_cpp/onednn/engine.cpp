@@ -63,6 +63,8 @@ const dnnl::stream& stream() {
 dnnl::primitive_attr shareable() {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  // The default comes from ONEDNN_DEFAULT_FPMATH_MODE, which may be meant for PyTorch's oneDNN.
+  attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
   return attributes;
 }
 

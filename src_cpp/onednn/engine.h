@@ -15,6 +15,7 @@ const dnnl::engine& engine();
 // The calling thread's.
 const dnnl::stream& stream();
 // With a scratchpad per call. Otherwise the primitive owns it, and threads cannot share it.
+// Its operands are never rounded to a narrower type.
 dnnl::primitive_attr shareable();
 
 // An operand is float32 or bfloat16.

@@ -205,3 +205,24 @@ def test_import_loads_no_integration():
         "print({'torch', 'jax', 'cuda', 'prometheus_client'} & {*sys.modules} - at_start)"
     )
     assert done.stdout == "set()\n"
+
+
+@needs_onednn
+@pytest.mark.parametrize("prefix", ["ONEDNN", "DNNL"])
+def test_onednns_default_math_mode_reaches_no_primitive(prefix):
+    """Only some processors act on the mode, but oneDNN's log shows it on all of them."""
+    done = run_python(
+        """
+        import numpy as np, dnnact
+        x = np.ones((2, 32, 32, 32), np.float32)
+        for op, *rest in [("linear", x[0, 0]), ("conv", x[0, :, :, :9].reshape(32, 32, 3, 3)),
+                          ("gelu",), ("mul", x), ("softmax",), ("layer_norm",)]:
+            y = dnnact.forward(op, x, *rest, backend="onednn")
+            if op in ("linear", "conv", "gelu"):
+                dnnact.backward(y, y)
+        """,
+        env={f"{prefix}_DEFAULT_FPMATH_MODE": "BF16", "ONEDNN_VERBOSE": "1"},
+    )
+    for word in ("inner_product", "convolution", "eltwise", "softmax", "backward_weights"):
+        assert f",{word}," in done.stdout
+    assert "fpmath" not in done.stdout
