@@ -107,6 +107,29 @@ class TestEachKernel:
         got = dnnact.attention(query, key, value, np.full(keys, np.finfo("f4").min, "f4"))
         np.testing.assert_allclose(got[0, 0], [value[0, 0].mean(0)] * queries, atol=1e-5)
 
+    @pytest.mark.parametrize("dtype", DTYPES)
+    @pytest.mark.parametrize("causal", [False, True])
+    def test_a_float64_mask_keeps_its_range_and_digits(self, queries, keys, dtype, causal):
+        inputs = operands(1, 2, 1, queries, keys, 16, dtype)
+        lowest, low = np.finfo("f8").min, float(np.finfo("f4").min)
+        pairs = [(lowest, lowest), (lowest, 0), (lowest, -1e300), (lowest, low), (-np.inf, lowest)]
+        pairs += [(0, -lowest), (1e39, 1e300), (-1e39, -1.0000001e39), (0, 64), (-128, -130)]
+        if dtype != np.float64:  # whose bound is tighter than the reference's own rounding here
+            pairs += [(-1e9, -1e9 - 1), (0, 1e7)]
+        for usual, rare in pairs:
+            mask = np.full((2, queries, keys), usual, "f8")
+            mask[0, :, -3:] = mask[1, ::2, 1:3] = rare
+            for given_mask in (mask, mask[0, 0].astype(mask.dtype.newbyteorder())):
+                got = dnnact.attention(*inputs, given_mask, causal=causal)
+                check(got, *inputs, given_mask, causal=causal)
+
+    @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+    def test_a_float32_mask_keeps_its_range_beside_halves(self, queries, keys, dtype):
+        inputs = operands(1, 2, 1, queries, keys, 16, dtype)
+        mask = np.full((2, 1, keys), np.finfo("f4").min, "f4")
+        mask[1, 0, 5] = -1e30
+        check(dnnact.attention(*inputs, mask), *inputs, mask)
+
     @pytest.mark.parametrize("as_float", [False, True])
     def test_padding_is_never_multiplied(self, queries, keys, as_float):
         query, key, value = operands(2, 2, 1, queries, keys, 16)

@@ -78,9 +78,12 @@ class Job {
     for (int64_t i = 0; i < count; ++i) {
       const int64_t head = key_head * problem_.sharing + sharer;
       rows[i] = {query + query_.offset(head, position), mask + mask_.offset(head, position),
-                 out + out_.offset(head, position), problem_.causal ? position + 1 : problem_.keys};
+                 out + out_.offset(head, position), problem_.causal ? position + 1 : problem_.keys,
+                 0};
       if (++sharer == problem_.sharing) sharer = 0, ++position;
     }
+    if (mask_.operand.dtype == DType::kFloat64 && problem_.dtype != DType::kFloat64)
+      find_mask_peaks(rows, count);
     return {query_.operand,
             key_.operand,
             value_.operand,
@@ -97,6 +100,16 @@ class Job {
   }
 
  private:
+  void find_mask_peaks(Row* rows, int64_t count) const {
+    for (int64_t i = 0; i < count; ++i) {
+      Row& row = rows[i];
+      const bool repeats = i > 0 && row.mask == rows[i - 1].mask && row.keys == rows[i - 1].keys;
+      row.mask_peak = repeats
+                          ? rows[i - 1].mask_peak
+                          : mask_peak(row.mask, mask_.operand, std::min(row.keys, problem_.keys));
+    }
+  }
+
   const Problem& problem_;
   const Heads query_;
   const Heads key_;
@@ -210,12 +223,16 @@ class AttentionPlan : public Plan {
     const int64_t sums_bytes = kernels_.sums_bytes(rows, problem_.value_depth);
     const pool::Buffer parts(problem_.items * segments_ * sums_bytes);
     std::vector<std::atomic<int64_t>> finished(problem_.items);
+    // Made once for all segments, since that may read whole rows of the mask.
+    std::vector<Row> storage(problem_.items * rows);
+    std::vector<Block> blocks(problem_.items);
+    for (int64_t item = 0; item < problem_.items; ++item)
+      blocks[item] = job.block(item, 0, rows, &storage[item * rows]);
     team.share(problem_.items * segments_, [&](Team::Member& member) {
       const pool::Buffer scratch(scratch_bytes(rows));
-      Row storage[kMostRowsToSplit];
       member.for_each([&](int64_t task) {
         const int64_t item = task / segments_;
-        const Block block = job.block(item, 0, rows, storage);
+        const Block& block = blocks[item];
         attend(block, task % segments_, scratch.data(), parts.data() + task * sums_bytes);
         // Whoever ends an item's last segment merges them all, in order.
         if (++finished[item] < segments_) return;

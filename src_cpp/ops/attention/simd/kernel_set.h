@@ -25,7 +25,8 @@ struct Row {
   const char* query;
   const char* mask;
   char* out;
-  int64_t keys;  // it sees none from this on. No later row of a block has fewer
+  int64_t keys;      // it sees none from this on. No later row of a block has fewer
+  double mask_peak;  // see `narrow_mask`; 0 unless the mask is wider than the scores
 };
 
 // Up to kMostRows queries, and the head of keys and values that they share.
@@ -66,5 +67,11 @@ const KernelSet& kernels_for(DType compute);
 // For the kernels, where an array's layout or dtype is not one of theirs.
 void convert(const char* from, const Operand& source, char* to, const Operand& target, int64_t rows,
              int64_t columns);
+
+// Of a row of a float64 mask: its highest term, or 0 if that is not finite.
+double mask_peak(const char* from, const Operand& mask, int64_t count);
+// Terms for float32 scores that give the softmax which the float64 ones would. Rounding alone would
+// turn the lowest into -inf, and lose the scores beside a term that the whole row shares.
+void narrow_mask(const char* from, const Operand& mask, int64_t count, double peak, float* to);
 
 }  // namespace dnnact::attention

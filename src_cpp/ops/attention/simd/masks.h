@@ -73,14 +73,20 @@ DNNACT_FN Span span_of(const Block& block, const Row* rows, int64_t count, int64
     case DType::kFloat64:
       break;
   }
-  return with(uint64_t{0xfff0} << 48, uint64_t{0xf0ff});
+  Span found = with(uint64_t{0xfff0} << 48, uint64_t{0xf0ff});
+  // Below a higher peak, even a term of 0 lowers its score.
+  for (int64_t row = 0; row < count; ++row) found.is_masked |= rows[row].mask_peak != 0;
+  return found;
 }
 
 // What a row's mask adds, with -inf for False.
 DNNACT_FN void stage_mask(const Operand& mask, const Row& row, Span span, Reg* to) {
   const char* from = row.mask + span.first * mask.step;
-  if (mask.dtype != DType::kBool) return stage(mask, from, 1, span.count(), to, 0);
+  const bool is_wider = kRealBytes == 4 && mask.dtype == DType::kFloat64;
+  if (mask.dtype != DType::kBool && !is_wider) return stage(mask, from, 1, span.count(), to, 0);
   to[(span.count() - 1) / kLanes] = Reg{};
+  if (is_wider)
+    return narrow_mask(from, mask, span.count(), row.mask_peak, reinterpret_cast<float*>(to));
   Real* terms = reinterpret_cast<Real*>(to);
   const auto widen = [&, count = span.count()](int64_t step) DNNACT_INLINE {
 #pragma omp simd
