@@ -4,6 +4,7 @@ import json
 import pickle
 import zlib
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -120,6 +121,28 @@ def test_the_handle(precision, nbytes, dtype):
     y, saved = dnnact.linear(x, packed), pickle.dumps(packed)
     assert len(saved) < nbytes + 250 and pickle.dumps(pickle.loads(saved)) == saved
     assert_same_bits(dnnact.linear(x, pickle.loads(saved)), y)
+
+
+@each_precision
+@pytest.mark.parametrize("dtype", NARROW, ids=str)
+def test_the_largest_values_unpack_to_finite_ones(precision, dtype):
+    # bfloat16 refuses the very largest of float32.
+    largest = float(ml_dtypes.finfo(dtype).max)
+    largest = min(largest, 3.38e38) if (precision, dtype) == ("bfloat16", "f4") else largest
+    weight = (np.sign(normal((40, 100))) * np.float64(largest)).astype(dtype)
+    weight[::2, 1:] = 1
+    packed = dnnact.pack(weight, precision)
+    for own in (packed, pickle.loads(pickle.dumps(packed))):
+        assert_within(own.unpack(), as_float64(weight), np.full(weight.shape, 0.05 * largest))
+        assert_same_bits(own.unpack(), packed.unpack())
+    if dtype == np.float16:
+        (other,) = {*MOST_ERROR} - {precision}
+        assert np.isfinite(dnnact.pack(packed, other).unpack()).all()
+        assert precision == "int8" or np.array_equal(packed.unpack(), weight)
+
+
+def test_an_exact_weight_keeps_its_infinities():
+    assert dnnact.pack(np.float16([[np.inf, -np.inf]])).unpack().tolist() == [[np.inf, -np.inf]]
 
 
 def test_a_pickle_holds_the_rotated_rows_and_then_their_scales():

@@ -27,6 +27,16 @@ bool are_finite(const View& values) {
   return highest != kExponent;
 }
 
+// An infinity's bits are those of the largest finite number, plus one.
+template <class Bits>
+void saturate(const View& dense, Bits infinity) {
+  constexpr Bits kMagnitude = static_cast<Bits>(~Bits{0}) >> 1;
+  auto* bits = reinterpret_cast<Bits*>(dense.data);
+  const int64_t count = element_count(dense.shape);
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) bits[i] -= (bits[i] & kMagnitude) == infinity ? 1 : 0;
+}
+
 }  // namespace
 
 void check_packing(Packing packing, DType dtype, const Dims& shape) {
@@ -85,6 +95,10 @@ PackedWeight::Copies PackedWeight::copies() const {
 
 void PackedWeight::unpack(const View& to) const {
   quantized_ ? quantized_->unpack(to) : copies()[0]->unpack(to);
+  if (packing_ == Packing::kExact) return;
+  // The weight was finite, but a rounded value may lie just beyond the range of its dtype.
+  if (to.dtype == DType::kFloat32) return saturate<uint32_t>(to, 0x7f800000);
+  saturate<uint16_t>(to, to.dtype == DType::kFloat16 ? 0x7c00 : 0x7f80);
 }
 
 std::shared_ptr<const WeightCopy> PackedWeight::in(const WeightFormat& format) const {
