@@ -4,6 +4,7 @@ import http.client
 import json
 import re
 import time
+import urllib.error
 import urllib.request
 from typing import Any
 from urllib.parse import urlsplit
@@ -54,6 +55,14 @@ def _format(data: bytes) -> str:
     return format_server_report(document)
 
 
+def _hint(source: str, error: Exception) -> str:
+    if isinstance(error, FileNotFoundError) and re.search(r":\d", source):
+        return "; an address starts with http://"
+    if isinstance(error, urllib.error.HTTPError) and error.code == http.HTTPStatus.FORBIDDEN:
+        return "; without public=True, Diagnostics answers only on 127.0.0.1, and through no proxy"
+    return ""
+
+
 def report_of(source: str) -> str:
     if re.match("https?://[^/]*@", source, re.I):
         raise ValueError("report cannot log in: save cache.json with curl, and pass that file")
@@ -62,9 +71,7 @@ def report_of(source: str) -> str:
             data = _read_all(stream)
     except (OSError, http.client.HTTPException, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
-        lacks_scheme = isinstance(error, FileNotFoundError) and re.search(r":\d", source)
-        hint = "; an address starts with http://" if lacks_scheme else ""
-        raise ValueError(f"cannot read {source}: {reason}{hint}") from None
+        raise ValueError(f"cannot read {source}: {reason}{_hint(source, error)}") from None
     try:
         return _format(data)
     except (ValueError, RecursionError) as error:

@@ -20,6 +20,7 @@ from dnnact._cache.manifest import format_manifest
 from dnnact._cache.report import format_server_report
 from dnnact._errors import describe
 from dnnact.asgi import _merging, _page
+from dnnact.asgi._access import is_local
 from dnnact.asgi._directory import Records
 from dnnact.asgi._publisher import Publisher, publisher_for
 from dnnact.prometheus import _metrics
@@ -29,6 +30,10 @@ _HEADERS = {
     "Content-Security-Policy": _page.POLICY,
     "X-Content-Type-Options": "nosniff",
 }
+_NOT_PUBLIC = (
+    "These diagnostics answer only clients on the same machine, and not through a proxy. For an app"
+    " behind its own login or on a private network, pass public=True to Diagnostics.\n"
+)
 
 
 class _Scrape(Collector):
@@ -115,6 +120,8 @@ class Diagnostics:
     Args:
         caches: Names for caches. Without it, the process's cache is "default".
         directory: Processes that share this folder answer for each other. It is made if need be.
+        public: Whether to answer every client. Otherwise only those on the loopback address or a
+            Unix socket are answered, unless a proxy has forwarded their request.
 
     Example:
         >>> app.mount("/dnnact", Diagnostics(directory="/run/encoder"))  # doctest: +SKIP
@@ -125,13 +132,20 @@ class Diagnostics:
         caches: Mapping[str, Cache] | None = None,
         *,
         directory: str | os.PathLike[str] | None = None,
+        public: bool = False,
     ) -> None:
+        if not isinstance(public, bool):  # "false" from the environment must not open it
+            raise TypeError(f"Diagnostics: public must be True or False, got {describe(public)}")
         if directory is not None and not (isinstance(directory, str | os.PathLike) and directory):
             error = ValueError if isinstance(directory, str) else TypeError
             raise error(f"Diagnostics: directory must be a path, got {describe(directory)}")
         path = None if directory is None else Path(directory).expanduser()
         publisher = publisher_for(named_caches("Diagnostics", caches), path)
         self._app = Starlette(routes=[_route(route, publisher) for route in _VIEWS])
+        self._public = public
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._app(scope, receive, send)
+        if self._public or scope["type"] != "http" or is_local(scope):
+            await self._app(scope, receive, send)
+        else:
+            await _answer(_NOT_PUBLIC, "text/plain", 403)(scope, receive, send)

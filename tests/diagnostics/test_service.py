@@ -14,13 +14,12 @@ import numpy as np
 import pytest
 from fastapi import FastAPI
 from prometheus_client.parser import text_string_to_metric_families
-from starlette.testclient import TestClient
 
 import dnnact
 from dnnact._cli.commands import main
 from dnnact.asgi import Diagnostics
 from tests.conftest import run_python
-from tests.support.servers import eventually
+from tests.support.servers import eventually, local_client
 
 ROUTES = ("/", "/cache.json", "/report", "/metrics", "/manifest")
 
@@ -40,7 +39,7 @@ def samples(client):
 def test_mounted_it_reads_the_process_cache_and_changes_nothing(tmp_path):
     app = FastAPI()
     app.mount("/inner/dnnact", Diagnostics())
-    client = TestClient(app, "http://testserver/inner/dnnact")
+    client = local_client(app, "http://testserver/inner/dnnact")
     dnnact.linear([1.0], dnnact.pack([[2.0]]))
     before = dnnact.cache_snapshot()
     assert [client.get(route).status_code for route in ROUTES] == [200] * 5
@@ -55,7 +54,7 @@ def test_mounted_it_reads_the_process_cache_and_changes_nothing(tmp_path):
 
 def test_names_stay_text():
     caches = {'<b>"} 1\n\x1b[2J': used_cache(2), "modèle\ud800": used_cache(1)}
-    with TestClient(Diagnostics(caches)) as client:
+    with local_client(Diagnostics(caches)) as client:
         assert "<b>" not in client.get("/").text and "\x1b" not in client.get("/report").text
         found = samples(client)
     assert found["dnnact_cache_hits_total", next(iter(caches))] == 1
@@ -64,7 +63,7 @@ def test_names_stay_text():
 
 def test_strange_files_are_passed_over_and_a_lost_directory_comes_back(tmp_path):
     shared = tmp_path / "made" / "here"
-    client = TestClient(Diagnostics({"a": used_cache(3)}, directory=shared))
+    client = local_client(Diagnostics({"a": used_cache(3)}, directory=shared))
     whole = next(shared.glob("*.json")).read_bytes()
     for i, data in enumerate(
         [b"", b"{}", b"\xff", whole[:-9], whole.replace(b'"hits": 2', b'"hits": 7')]
@@ -96,7 +95,7 @@ def _spoilt(value):
 
 
 def test_a_file_with_a_right_checksum_and_other_fields_breaks_no_route(tmp_path):
-    client = TestClient(Diagnostics({"a": used_cache(3)}, directory=tmp_path))
+    client = local_client(Diagnostics({"a": used_cache(3)}, directory=tmp_path))
     client.get("/")
     own = next(tmp_path.glob("*.json"))
     _, head, line = own.read_text().split("\n")
@@ -119,7 +118,7 @@ def test_a_folder_in_the_way_stops_no_worker_and_loses_no_count(tmp_path):
             f"import dnnact.asgi; a = dnnact.asgi.Diagnostics(directory='{tmp_path}')\n"
             "dnnact.relu([1.0])"
         )
-    found = samples(TestClient(Diagnostics(directory=tmp_path)))
+    found = samples(local_client(Diagnostics(directory=tmp_path)))
     assert found["dnnact_cache_misses_total", "default"] == 2
 
 
@@ -131,13 +130,14 @@ def test_workers_with_one_host_name_and_process_id_count_apart(tmp_path):
         import os
         os.getpid = lambda: 7
         from dnnact.asgi import Diagnostics
-        from starlette.testclient import TestClient
+        from tests.support.servers import local_client
         import subprocess, sys
         code = "import os; os.getpid = lambda: 7; import dnnact.asgi; "
         code += "a = dnnact.asgi.Diagnostics(directory='{tmp_path}'); print(flush=True); input()"
         other = subprocess.Popen([sys.executable, "-c", code], stdin=-1, stdout=-1)
         other.stdout.readline()
-        print(TestClient(Diagnostics(directory="{tmp_path}")).get("/cache.json").json()["workers"])
+        client = local_client(Diagnostics(directory="{tmp_path}"))
+        print(client.get("/cache.json").json()["workers"])
         other.communicate(b"\\n")
         """
     )
@@ -151,7 +151,7 @@ def test_every_entry_can_be_found_and_few_are_sent():
             dnnact.gelu(x[:length])
         for _ in range(5):
             dnnact.relu(x[:77])
-    client = TestClient(Diagnostics({"a": cache, "idle": dnnact.Cache()}))
+    client = local_client(Diagnostics({"a": cache, "idle": dnnact.Cache()}))
     page = client.get("/").text
     tag = re.search(r'name="filter-(\w+)"', page)[1]
 
@@ -170,7 +170,7 @@ def test_every_entry_can_be_found_and_few_are_sent():
 
 
 def test_a_manifest_is_named_after_its_cache():
-    client = TestClient(Diagnostics({'a/"b"\r\né': used_cache(1)}))
+    client = local_client(Diagnostics({'a/"b"\r\né': used_cache(1)}))
     disposition = client.get("/manifest").headers["Content-Disposition"]
     assert disposition == "attachment; filename*=UTF-8''a%2F%22b%22%0D%0A%C3%A9.manifest.json"
 
@@ -182,18 +182,18 @@ def test_the_ended_keep_their_counts_but_no_files(tmp_path):
         f"""
         import os, pathlib, numpy as np, dnnact
         from dnnact.asgi import Diagnostics
-        from tests.diagnostics.test_service import TestClient, samples
+        from tests.diagnostics.test_service import local_client, samples
         work = lambda: [dnnact.relu(np.ones(10**4)).size for _ in range(3)]
         work()
         for _ in range(5):
             if os.fork() == 0:
                 apps = [Diagnostics(directory="{tmp_path}") for _ in range(2)]
                 work()
-                samples(TestClient(apps[0]))
+                samples(local_client(apps[0]))
                 dnnact.cache_clear()
-                os._exit(samples(TestClient(apps[1]))["dnnact_workers", None] != 1)
+                os._exit(samples(local_client(apps[1]))["dnnact_workers", None] != 1)
             assert os.wait()[1] == 0
-        found = samples(TestClient(Diagnostics(directory="{tmp_path}")))
+        found = samples(local_client(Diagnostics(directory="{tmp_path}")))
         assert found["dnnact_cache_hits_total", "default"] == 2 + 5 * 3, found
         assert found["dnnact_pool_hits_total", None] == 2 + 5 * 3, found
         assert len([*pathlib.Path("{tmp_path}").glob("*.json")]) == 2
@@ -208,7 +208,7 @@ def test_its_thread_outlasts_a_bad_mapping_and_ends_with_the_app(caplog):
     caches["loading"] = None
     eventually(lambda: "cannot publish" in caplog.text)
     caches["loading"] = used_cache(2)
-    assert thread.is_alive() and "1 hits" in TestClient(app).get("/report").text
+    assert thread.is_alive() and "1 hits" in local_client(app).get("/report").text
     del app
     caplog.clear()
     eventually(lambda: (gc.collect(), not thread.is_alive())[1])
@@ -219,6 +219,7 @@ def test_refusals(tmp_path):
     for keywords, error in [
         ({"caches": [dnnact.Cache()]}, TypeError),
         ({"directory": 3}, TypeError),
+        ({"public": "false"}, TypeError),
         ({"directory": ""}, ValueError),
         ({"directory": tmp_path / "file"}, FileExistsError),
     ]:
@@ -229,7 +230,7 @@ def test_refusals(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_report_of_a_saved_file(encoding, tmp_path, capsys):
     cache, path = used_cache(3), tmp_path / "cache.json"
-    client = TestClient(Diagnostics({"modèle": cache}))
+    client = local_client(Diagnostics({"modèle": cache}))
     for value, text in [
         (client.get("/cache.json").json(), client.get("/report").text),
         (cache.snapshot(), cache.report() + "\n"),

@@ -107,7 +107,7 @@ def _save_manifest(path):
 def _save_diagnostics(folder):
     cache = _records()["cache"]
     (folder / "snapshot.json").write_text(json.dumps(cache.snapshot()) + "\n")
-    served = TestClient(Diagnostics({"model": cache})).get("/cache.json")
+    served = TestClient(Diagnostics({"model": cache}), client=("127.0.0.1", 1)).get("/cache.json")
     (folder / "cache.json").write_text(served.text + "\n")
 
 

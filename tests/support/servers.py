@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+from starlette.testclient import TestClient
 
 EXAMPLE = "gunicorn -c examples/gunicorn.conf.py --bind fd://{fd}"
 
@@ -33,6 +34,11 @@ def serving(command, port=0, **env):
     finally:
         process.terminate()
         process.wait(60)
+
+
+def local_client(app, *arguments):
+    """In this process. Starlette's own would come from a host named "testclient"."""
+    return TestClient(app, *arguments, client=("127.0.0.1", 50000))
 
 
 def eventually(condition):
