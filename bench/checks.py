@@ -1,5 +1,6 @@
 """dnnact against itself and bare oneDNN: `python -m bench.checks [name ...]` prints Markdown."""
 
+import inspect
 import itertools
 import statistics
 import subprocess
@@ -19,6 +20,7 @@ from bench.__main__ import machine
 from bench.report import table
 from bench.rows import PARAMS, laid_out
 from bench.timing import seconds_per_call, taking_turns
+from dnnact import _core
 from tests.support import reference, rules
 from tests.support.memory import resident
 from tests.support.rules import normal
@@ -195,6 +197,40 @@ def small_calls():
     )
 
 
+def saved_inputs():
+    """What the check for changed inputs adds to `forward` and `backward` together, in float32.
+
+    "Pair" is the time of both calls with the check. "Check" is that of the checksums alone: two of
+    each input that backward reads, and for `relu` one of the result. They take turns in one run.
+    """
+    rows, weight = [], normal((768, 3072))
+    tokens, large = normal(_TOKENS), normal((32, *_TOKENS))
+    for op, label, inputs in [
+        ("gelu", "64 elements", [normal(64)]),
+        ("gelu", "1.5 MB", [tokens]),
+        ("gelu", "1.5 MB, every other element", [normal((128, 6144))[:, ::2]]),
+        ("gelu", "50 MB", [large]),
+        ("relu", "1.5 MB", [tokens]),
+        ("relu", "50 MB", [large]),
+        ("linear", "(128, 3072) by (768, 3072)", [tokens, weight]),
+        ("linear", "(1, 3072) by (768, 3072)", [tokens[:1], weight]),
+    ]:
+        y = dnnact.forward(op, *inputs)
+        read = [*inputs, *inputs] + [y] * (op == "relu")
+
+        def pair(op=op, inputs=inputs, dy=y):
+            dnnact.backward(dnnact.forward(op, *inputs), dy)
+
+        def check(read=read):
+            for array in read:
+                _core.start_checksum(array, "x")
+
+        times = taking_turns({"pair": pair, "check": check}, 21, 0.03)
+        micros = [f"{times[name] * 1e6:,.1f}" for name in ("pair", "check")]
+        rows.append([f"{op}, {label}", *micros, f"{times['check'] / times['pair']:.0%}"])
+    return table(["", "Pair, µs", "Check, µs", "Share"], rows)
+
+
 _FIRST_REQUEST = """
 import sys, time, numpy as np, dnnact
 from bench.convolutions import RESNET_50, Conv
@@ -272,6 +308,7 @@ def diagnostics():
 
 _CHECKS = (
     small_calls,
+    saved_inputs,
     diagnostics,
     new_length,
     first_request,
@@ -295,7 +332,7 @@ def main() -> None:
             body = known[name]()
         except (ImportError, OSError, dnnact.UnsupportedError) as error:
             body = f"Skipped: {error}"
-        print(f"## {name}\n\n{known[name].__doc__}\n\n{body}\n", flush=True)
+        print(f"## {name}\n\n{inspect.getdoc(known[name])}\n\n{body}\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -52,8 +52,14 @@ class _Session:
             0,
         )
 
+    def download(self, to: int, source: int, size: int) -> None:
+        cu("cuMemcpyDtoH", to, driver().CUdeviceptr(source), size)
+
+    def is_capturing(self) -> bool:
+        return int(cu("cuStreamIsCapturing", self._stream)) != 0
+
     def _keep_if_captured(self, resource: object) -> None:
-        if int(cu("cuStreamIsCapturing", self._stream)) != 0:
+        if self.is_capturing():
             self._device.captured[id(resource)] = resource
 
     def close(self) -> None:
@@ -61,7 +67,7 @@ class _Session:
 
 
 class DeviceSession(_Session):
-    """For device arrays: the caller's stream and allocator, and no synchronisation."""
+    """For device arrays: the caller's stream and allocator, and only `download` waits."""
 
     def __init__(self, library: Library, prototype: Array, ordinal: int) -> None:
         super().__init__(ordinal, library.stream(prototype))
@@ -75,6 +81,10 @@ class DeviceSession(_Session):
         scratch = self._library.empty(self._prototype, (-(-size // 4),), (0,), "float32")
         self.borrow(scratch)
         return self._library.address(scratch)
+
+    def download(self, to: int, source: int, size: int) -> None:
+        cu("cuStreamSynchronize", self._stream)  # the copy would not wait for a non-blocking one
+        super().download(to, source, size)
 
     def borrow(self, temporary: Array) -> None:
         """Keep an array that the caller never sees for as long as the kernels may use it."""
@@ -96,9 +106,6 @@ class HostSession(_Session):
 
     def upload(self, to: int, source: int, size: int) -> None:
         cu("cuMemcpyHtoD", driver().CUdeviceptr(to), source, size)
-
-    def download(self, to: int, source: int, size: int) -> None:
-        cu("cuMemcpyDtoH", to, driver().CUdeviceptr(source), size)
 
 
 def open_session(*place: Any) -> _Session:

@@ -23,6 +23,8 @@ struct Operation {
     const char* name;
     bool read_by_backward;
     Kind kind = kArray;
+    // A bit for each gradient that depends on its values, if backward has the kept results.
+    unsigned readers = ~0U;
   };
 
   std::string name;  // such as "gelu" or "bias_activation:gelu"

@@ -37,16 +37,23 @@ py::dict describe_operation(const Operation& op) {
     parameters[parameter.name] = name_of(parameter.kind);
   py::list names;
   py::list read;
+  py::list readers;
   py::list optional;
   for (const Operation::Input& input : op.inputs) {
     names.append(input.name);
     optional.append(input.is_optional());
     read.append(input.read_by_backward);
+    Dims gradients;
+    for (size_t i = 0; i < op.inputs.size(); ++i) {
+      if ((input.readers >> i & 1) != 0) gradients.push_back(static_cast<int64_t>(i));
+    }
+    readers.append(as_tuple(gradients));
   }
   py::dict fields;
   fields["inputs"] = py::tuple(names);
   fields["parameters"] = parameters;
   fields["read_by_backward"] = py::tuple(read);
+  fields["readers"] = py::tuple(readers);
   fields["optional"] = py::tuple(optional);
   fields["kept"] = op.kept;
   fields["has_backward"] = op.incoming != nullptr;

@@ -73,6 +73,10 @@ void Session::borrow(const Array& temporary) {
   in_python([&] { call(session_.attr("borrow"), temporary.object); });
 }
 
+bool Session::is_capturing() {
+  return in_python([&] { return call(session_.attr("is_capturing")).cast<bool>(); });
+}
+
 void Session::close() {
   const py::object session = std::move(session_);
   in_python([&] { call(session.attr("close")); });

@@ -26,6 +26,8 @@ class Session : public cuda::Stream {
 
   // For a device array that dies with the call, though a graph being captured would go on using it.
   void borrow(const Array& temporary);
+  // Whether launches go into a graph, to be run later.
+  bool is_capturing();
   void close();
 
  private:

@@ -5,6 +5,7 @@
 #include "ops/catalog.h"
 #include "python/caches.h"
 #include "python/call.h"
+#include "python/checksum.h"
 #include "python/descriptions.h"
 #include "python/elementwise.h"
 #include "python/gpu.h"
@@ -97,7 +98,10 @@ void bind_machine(py::module_& module) {
     if (threads < usable_threads()) Cache::forget_waste(&Costs::stalled);
     set_thread_limit(threads);
   });
-  module.def("usable_threads", usable_threads);
+  module.def("usable_threads", [] {
+    follow_torch();
+    return usable_threads();
+  });
   module.def("cpus_before_pinning", [] {
     const std::optional<cpu_set_t> cpus = cpus_before_pinning();
     return cpus ? CPU_COUNT(&*cpus) : 0;
@@ -146,6 +150,7 @@ PYBIND11_MODULE(_core, module) {
   Py_AtExit(onednn::stop_compiling);
   bind_descriptions(module);
   bind_elementwise(module);
+  bind_checksum(module);
   bind_packed_weight(module);
   bind_frozen(module);
   bind_program(module);

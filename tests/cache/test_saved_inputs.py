@@ -73,7 +73,11 @@ def test_inputs_are_held_by_reference_unless_copied():
     x = np.ones(3)
     shared, copied = dnnact.forward("square", x), dnnact.forward("square", x, copy=True)
     x *= 5
-    assert [dnnact.backward(y, np.ones(3))[0] for y in (shared, copied)] == [10, 2]
+    assert dnnact.backward(copied, np.ones(3)).tolist() == [2] * 3
+    with pytest.raises(RuntimeError, match=r"square's input x has changed.*copy=True"):
+        dnnact.backward(shared, np.ones(3))
+    x /= 5
+    assert dnnact.backward(shared, np.ones(3)).tolist() == [2] * 3
 
 
 def test_a_record_holds_only_what_backward_reads_and_dies_with_its_result():
@@ -118,7 +122,8 @@ def test_a_tensor_is_held_by_reference():
     x = torch.ones(3)
     y = dnnact.forward("square", x)
     x.data = torch.full((3,), 5.0)
-    assert dnnact.backward(y, torch.ones(3)).tolist() == [10] * 3
+    with pytest.raises(RuntimeError, match="input x has changed"):
+        dnnact.backward(y, torch.ones(3))
 
 
 def test_refusals():

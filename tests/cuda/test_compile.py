@@ -34,9 +34,10 @@ def disk(tmp_path, monkeypatch):
     return tmp_path / "kernels"
 
 
-@pytest.mark.parametrize(("name", "dtype", "arch"), CASES)
+@pytest.mark.parametrize(("name", "dtype", "arch"), [*CASES, *(("checksum", "", a) for a in ARCHS)])
 def test_kernels_compile_without_spills_or_warnings(name, dtype, arch):
-    for source in _core.cuda_sources(name, dtype):
+    sources = [_core.checksum_source()] if name == "checksum" else _core.cuda_sources(name, dtype)
+    for source in sources:
         image, log = _compiler.compile_source(source, arch, "--ptxas-options=-v")
         assert image.startswith(b"\x7fELF") and "warning" not in log
         kernels = re.findall(r"DNNACT_KERNEL\((\w+)", source)

@@ -24,6 +24,17 @@ def test_each_library(library):
     assert_sum(dy, as_float64(host * host))
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+def test_a_saved_input_that_has_changed_is_refused(dtype):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.ones(3000, 4001, dtype=dtype, device="cuda")[:, 1:]
+        y = dnnact.forward("square", x)
+        assert (dnnact.backward(y, y) == 2).all()
+        x[-1, -1] = -1
+        with pytest.raises(RuntimeError, match="input x has changed"):
+            dnnact.backward(y, y)
+
+
 def test_a_side_stream_and_graph_capture():
     x, graph, stream = (
         torch.randn(50_000, 64, device="cuda"),

@@ -23,6 +23,7 @@ Result = driver.CUresult
 def gpu(emulated_gpu, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     vars(cupy.state).update(device=0, streams={}, made=[], exports=[])
+    emulated_gpu.borrowed = cupy.state.made
     yield emulated_gpu
     for allocation in cupy.state.made:
         allocation.check_guards()
@@ -129,6 +130,47 @@ def test_reversed_views(gpu, dtype):
     out = cupy.asarray(host)
     dnnact.abs(cupy.asarray(host)[::-1, ::-2], out=out[:, 9:4:-1])
     assert_same_bits(out.values[:, 9:4:-1], np.abs(host[::-1, ::-2]))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("part", [np.s_[:], np.s_[::-2, 1:], np.s_[:, 3], np.s_[2, 5, ...]])
+def test_a_saved_input_that_has_changed_is_refused(gpu, dtype, part):
+    host = normal((130, 131), dtype)
+    whole, dy = cupy.asarray(host), cupy.asarray(np.ones_like(host[part]))
+    x = whole[part]
+    y = dnnact.forward("square", x)
+    first, last = ((index,) * x.values.ndim for index in (0, -1))
+    a, b = x.values[first].copy(), x.values[last].copy()
+    changes = [{first: np.nextafter(a, dtype(9))}, {last: -b}, {first: -a, last: -b}]
+    for change in changes + [{first: b, last: a}] * (x.values.ndim > 0):
+        for index, value in change.items():
+            x.values[index] = value
+        with pytest.raises(RuntimeError, match="input x has changed"):
+            dnnact.backward(y, dy)
+        whole.values[...] = 7  # the elements around it may change
+        x.values[...] = host[part]
+    assert_same_bits(dnnact.backward(y, dy).values, np.asarray(2 * host[part]))
+
+
+def test_only_backward_waits_for_the_check_and_a_graph_has_none(gpu):
+    cupy.state.streams = {0: 0xA0}
+    x = cupy.asarray(np.float32([-1, 2]))
+    y, empty = dnnact.forward("relu", x), dnnact.forward("relu", x[:0])
+    assert not [call for call in gpu.calls if "Synchronize" in call or "Mem" in call]
+    assert dnnact.backward(y, x, from_output=True).values.tolist() == [0, 2]
+    assert gpu.calls.index("cuStreamSynchronize") < gpu.calls.index("cuMemcpyDtoH")
+    assert dnnact.backward(empty, empty).values.size == 0
+    assert {launch.stream for launch in gpu.launches} == {0xA0}
+
+    gpu.capturing = {0xA0}
+    gpu.calls.clear()
+    results = y, dnnact.forward("square", x)
+    gradients = [dnnact.backward(result, x) for result in results]
+    assert not [call for call in gpu.calls if "Synchronize" in call or "Mem" in call]
+    assert len(gpu.graph) == 3
+    x.values[...] = 3, -4
+    gpu.replay()
+    assert [gradient.values.tolist() for gradient in gradients] == [[3, 0], [18, 32]]
 
 
 def test_a_tensor_on_another_gpu_than_the_current_one(gpu, monkeypatch):

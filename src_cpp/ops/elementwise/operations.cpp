@@ -53,8 +53,8 @@ Operation define(const FormulaInfo& formula) {
                formula.has_from_output,
                {}};
   for (int i = 0; i < formula.input_count(); ++i) {
-    const bool is_read = ((formula.reads[0] | formula.reads[1]) & (1 << i)) != 0;
-    op.inputs.push_back({formula.input_names[i], is_read});
+    const unsigned readers = (formula.reads[0] >> i & 1) | (formula.reads[1] >> i & 1) << 1;
+    op.inputs.push_back({formula.input_names[i], readers != 0, Operation::Input::kArray, readers});
   }
   op.plan = ApplyFormula{variants_of(formula)};
   return op;

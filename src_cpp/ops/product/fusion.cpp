@@ -31,10 +31,10 @@ Operation define(const std::string& name, const elementwise::Variants& activatio
                  const std::vector<Parameter>& own, Planner plan) {
   Operation op;
   op.name = name;
-  op.inputs = {{"x", true},
-               {"weight", true, Operation::Input::kPackable},
-               {"bias", false, Operation::Input::kOptional},
-               {"residual", false, Operation::Input::kOptional}};
+  op.inputs = {{"x", true, Operation::Input::kArray, 1U << kWeight},
+               {"weight", true, Operation::Input::kPackable, 1U << kX},
+               {"bias", false, Operation::Input::kOptional, 0},
+               {"residual", false, Operation::Input::kOptional, 0}};
   op.incoming = "dy";
   if (!activation.empty()) {
     const elementwise::FormulaInfo& formula = *activation.front();

@@ -28,11 +28,12 @@ void add_operations(std::vector<Operation>& operations) {
                           !is_norm(kind),
                           [kind](const Key& key, const Features&) { return route(key, kind); }});
   };
-  const Operation::Input x{"x", true};
-  const Operation::Input weight{"weight", true, Operation::Input::kOptional};
+  const Operation::Input x{"x", true, Operation::Input::kArray, 0b11};
+  const Operation::Input weight{"weight", true, Operation::Input::kOptional, 0b01};
+  const Operation::Input bias{"bias", false, Operation::Input::kOptional, 0};
   add("softmax", Kind::kSoftmax, {x});
   add("log_softmax", Kind::kLogSoftmax, {x});
-  add("layer_norm", Kind::kLayerNorm, {x, weight, {"bias", false, Operation::Input::kOptional}});
+  add("layer_norm", Kind::kLayerNorm, {x, weight, bias});
   add("rms_norm", Kind::kRmsNorm, {x, weight});
 }
 

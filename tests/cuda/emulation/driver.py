@@ -87,6 +87,7 @@ class Machine:
 
     def _reset(self):
         self.calls, self.launches, self.compiled = [], [], []
+        self.borrowed = []  # the allocations of array libraries
         self.allocations, self.failures, self.capturing = {}, {}, set()
         self.device_count, self.version, self.graph = 2, 13000, []
 
@@ -138,7 +139,7 @@ class Machine:
         self._current()
         assert any(
             a.address <= address and address + size <= a.address + a.bytes.size
-            for a in list(self.allocations.values())
+            for a in [*self.allocations.values(), *self.borrowed]
         ), "copy outside any allocation"
 
     def cuInit(self, _flags):

@@ -216,4 +216,45 @@ void launch(const Job& job, cuda::Stream& stream) {
   }
 }
 
+int64_t checksum_parts(const Checksum& checksum) {
+  constexpr int64_t kLeastPerBlock = 32 * kBlockThreads;
+  return std::clamp<int64_t>(element_count(checksum.elements().shape) / kLeastPerBlock, 1,
+                             kBlocksWanted);
+}
+
+void launch_checksum(const Checksum& checksum, char* parts, cuda::Stream& stream) {
+  const View& elements = checksum.elements();
+  const int64_t item = size_of(elements.dtype);
+  const int64_t blocks = checksum_parts(checksum);
+  if (elements.shape.size() > kMostAxes)
+    refuse(Fault::kUnsupported, "too many axes for a CUDA kernel");
+  Arguments args{};
+  args.data[kInX] = elements.data;
+  args.data[kOutX] = parts;
+  args.random_key = checksum.arrangement();
+  args.summed_count = element_count(elements.shape);
+  args.part_length = round_up<int64_t>(divide_up(args.summed_count, blocks), kBlockThreads);
+  auto address_bits = static_cast<int64_t>(reinterpret_cast<uintptr_t>(elements.data));
+  for (int i = elements.shape.size() - 1; i >= 0 && args.summed_count > 0; --i) {
+    if (elements.shape[i] == 1) continue;
+    Axis axis{elements.shape[i], {}};
+    address_bits |= axis.strides[kInX] = elements.strides[i];
+    args.axes[args.summed_rank++] = device_axis(axis, 1);
+  }
+  if (args.summed_count > 0 && address_bits % item != 0)
+    refuse(Fault::kUnsupported, "a CUDA array must be aligned to its element size");
+  stream.launch(checksum_program(), "sum_bits_" + std::to_string(item), {blocks, 1, kBlockThreads},
+                {reinterpret_cast<const char*>(&args), sizeof args});
+}
+
+const cuda::Program& checksum_program() {
+  static const auto& program = *new cuda::Program{
+      "#include \"ops/elementwise/cuda/checksum.cuh\"\n"
+      "using namespace dnnact::elementwise::gpu;\n"
+      "DNNACT_KERNEL(sum_bits_2, sum_bits<unsigned short>)\n"
+      "DNNACT_KERNEL(sum_bits_4, sum_bits<unsigned>)\n"
+      "DNNACT_KERNEL(sum_bits_8, sum_bits<unsigned long long>)\n"};
+  return program;
+}
+
 }  // namespace dnnact::elementwise::gpu

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "cuda/driver.h"
+#include "ops/checksum.h"
 #include "ops/elementwise/job.h"
 
 namespace dnnact::elementwise::gpu {
@@ -22,5 +23,10 @@ struct Module {
 
 // The job's arrays are on the stream's device.
 void launch(const Job& job, cuda::Stream& stream);
+
+// The checksum of an array on the device is the sum of so many 64-bit parts.
+int64_t checksum_parts(const Checksum& checksum);
+void launch_checksum(const Checksum& checksum, char* parts, cuda::Stream& stream);
+const cuda::Program& checksum_program();
 
 }  // namespace dnnact::elementwise::gpu
