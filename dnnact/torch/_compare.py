@@ -15,7 +15,7 @@ from dnnact._cache import words
 from dnnact._cache.cache import Cache
 from dnnact._errors import describe, import_extra
 from dnnact.torch._difference import difference, leaves_of
-from dnnact.torch._nn.patch import check_model
+from dnnact.torch._layers.patch import check_model
 from dnnact.torch._optimize import optimize, restore
 from dnnact.torch._private import is_profiling
 from dnnact.torch._summary import summary

@@ -1,17 +1,20 @@
 """`optimize` and `restore`."""
 
-from typing import TypeVar
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from torch import nn
 
 from dnnact._errors import describe
 from dnnact._interop.packed import check_precision
 from dnnact._types import Precision
-from dnnact.torch._capture import attention, backend
-from dnnact.torch._capture.compiled import Compiled, modules_to_compile
-from dnnact.torch._capture.method import is_listed
-from dnnact.torch._lowering import frozen
-from dnnact.torch._nn.patch import check_model, new_forward, swap_activations, take_forward, unswap
+from dnnact.torch._compile import counts
+from dnnact.torch._layers import attention
+from dnnact.torch._layers.known import layer_of
+from dnnact.torch._layers.patch import check_model, swap_activations, unswap
+from dnnact.torch._layers.replacement import Replacement, can_be_replaced, replacement_of
+from dnnact.torch._ops import frozen
 from dnnact.torch._ops.fallback import record_of
 
 _Model = TypeVar("_Model", bound=nn.Module)
@@ -19,12 +22,43 @@ _Model = TypeVar("_Model", bound=nn.Module)
 
 def _reset(model: nn.Module) -> None:
     for module in model.modules():
-        take_forward(module)
+        if replacement := replacement_of(module):
+            replacement.remove_from(module)
+        vars(module).pop(frozen.SETTING, None)
         attention.unmark(module)
         record_of(module).clear()
     frozen.forget(model.parameters())
     for parameter in model.parameters():
-        vars(parameter).pop(backend.RECORDS, None)
+        vars(parameter).pop(counts.ATTRIBUTE, None)
+
+
+def _outermost(module: nn.Module, is_wanted: Callable[[nn.Module], bool]) -> Iterator[nn.Module]:
+    if is_wanted(module):
+        yield module
+    else:
+        for child in module.children():
+            yield from _outermost(child, is_wanted)
+
+
+def _is_callable(module: nn.Module) -> bool:
+    return type(module).forward is not nn.Module.forward
+
+
+def _is_of_transformers(module: nn.Module) -> bool:
+    base = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())
+    return isinstance(module, base)
+
+
+def _modules_to_compile(model: nn.Module) -> set[nn.Module]:
+    """Libraries wrap transformers' models in code that is not worth tracing, and may call those
+    directly. So does `generate` with an encoder."""
+    found = set(_outermost(model, _is_of_transformers))
+    for module in list(found):
+        if getattr(module.config, "is_encoder_decoder", False):
+            # A model with a head may have no `get_encoder`, or one that gives the model itself.
+            inner: Any = module.base_model
+            found.update([inner.get_encoder()] if hasattr(inner, "get_encoder") else [])
+    return found or set(_outermost(model, _is_callable))
 
 
 def optimize(
@@ -38,12 +72,12 @@ def optimize(
 
     Args:
         model: Any module. It is changed in place, and keeps its parameters and hooks.
-        freeze: In eval mode without grad, keep packed copies of the weights, with batch norms
-            folded in. They follow every change but an uncounted write to a small part of a weight.
+        freeze: In eval mode without grad, keep packed copies of the weights. After a write that
+            PyTorch does not count, such as one through `.data`, call `optimize` again.
         precision: Freeze, and pack the weights of matrix products as "bfloat16" or "int8". The
             parameters keep their values. To keep a layer exact, optimize it afterwards without.
-        compile: Also compile the model, so that no Python runs between its layers. The first call
-            without grad takes seconds, and so does the first of each new kind.
+        compile: Also compile the model, so that layers are fused and no Python runs between them.
+            The first call without grad takes seconds, and so does the first of each new kind.
 
     Example:
         >>> model = optimize(nn.Sequential(nn.Linear(8, 32), nn.GELU()).eval(), freeze=True)
@@ -55,14 +89,14 @@ def optimize(
     check_precision("optimize", precision)
     _reset(model)
     swap_activations(model)
-    compiled = modules_to_compile(model) if compile else []
+    compiled = _modules_to_compile(model) if compile else set()
+    entries = {*_outermost(model, _is_callable), *filter(_is_of_transformers, model.modules())}
     for module in model.modules():
         attention.mark(module)
-        # What a container can fuse is found out in its first call.
-        new = new_forward(module, precision or freeze, compiles=module in compiled)
-        if new and (new.compiles or not is_listed(module) or new.lowered(1)[1]):
-            new.install()
-    Compiled.era = object()
+        frozen.set_freeze(module, precision or freeze)
+        is_wanted = module in entries or module in compiled or layer_of(module)
+        if is_wanted and can_be_replaced(module):
+            Replacement(module, compiles=module in compiled).install()
     return model
 
 
@@ -72,5 +106,4 @@ def restore(model: _Model) -> _Model:
     _reset(model)
     for module in model.modules():
         unswap(module)
-    Compiled.era = object()
     return model

@@ -1,4 +1,4 @@
-"""All that `dnnact.torch` uses of PyTorch's private interface."""
+"""All that `dnnact.torch` uses of PyTorch's private interface, but for Dynamo's."""
 
 import contextlib
 import operator
@@ -9,20 +9,16 @@ from typing import Any
 import torch
 from torch import _C, Tensor, nn
 from torch.autograd import forward_ad, profiler
-from torch.fx import Node
+from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as modules
-from torch.nn.utils import parametrizations
 from torch.utils import _device, _python_dispatch, _pytree
 
 PLAIN_TYPES = (Tensor, nn.Parameter)
 # Where a module keeps these in its __dict__.
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-COMPILED_CALL = "_compiled_call_impl"
 REPLICATING, LOADING = "_replicate_for_data_parallel", "_load_from_state_dict"
-# How many `parametrize.cached()` blocks are open.
-CACHING = "_cache_enabled"
-WeightNorm, weight_norm = parametrizations._WeightNorm, torch._weight_norm
-CHILDREN, TENSORS = "_modules", ("_parameters", "_buffers")
+CONV_FORWARD = "_conv_forward"
+weight_norm = torch._weight_norm
 without_function_modes: Any = _C.DisableTorchFunction
 without_dispatch_modes: Any = _python_dispatch._disable_current_modes
 is_autocasting = _C._is_any_autocast_enabled
@@ -41,7 +37,7 @@ global_hooks: Callable[[], tuple[dict[int, Any], ...]] = partial(
 def is_observed(x: Any) -> bool:
     """Whether a compiler, tracer, mode or subclass needs to see a call on `x` as an operator."""
     return (
-        torch.compiler.is_compiling()
+        is_dynamo_compiling()
         or type(x) not in PLAIN_TYPES
         or x.is_meta
         or _C._len_torch_dispatch_stack() > 0
@@ -84,7 +80,7 @@ def is_watched() -> Any:
 
 def is_batched(incoming: Tensor) -> bool:
     """Whether it is one of `is_grads_batched`, which has a vmap of its own."""
-    return not torch.compiler.is_compiling() and _C._functorch.is_legacy_batchedtensor(incoming)
+    return not is_dynamo_compiling() and _C._functorch.is_legacy_batchedtensor(incoming)
 
 
 def is_leaf_or_its_view(x: Tensor) -> bool:
@@ -93,9 +89,16 @@ def is_leaf_or_its_view(x: Tensor) -> bool:
 
 def is_exporting() -> bool:
     """Whether a graph is being recorded that may be loaded without dnnact."""
-    if torch.compiler.is_compiling():
-        return bool(getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)())
-    return bool(_C._is_tracing())
+    # PyTorch's flag is for the whole process. Only the exporting thread has a tracer or a mode.
+    is_set = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
+    if is_dynamo_compiling():
+        return bool(is_set())
+    return bool(_is_tracing() or (is_intercepted() and is_set()))
+
+
+def explicit_padding(layer: nn.Conv1d | nn.Conv2d | nn.Conv3d) -> Sequence[int]:
+    """What the layer gives `pad`, unless its mode is "zeros"."""
+    return layer._reversed_padding_repeated_twice
 
 
 def fuser_methods() -> dict[tuple[type, ...], Any]:
@@ -138,53 +141,3 @@ def example_of(number: Any) -> Any:
     if not isinstance(number, torch.SymInt):
         return number
     return 2 if number.node.hint is None else number.node.hint
-
-
-def compile_error() -> type[Exception]:
-    return torch._dynamo.exc.TorchDynamoException
-
-
-def compile_settings() -> Sequence[Callable[[], Callable[[], None]]]:
-    """For compiling a whole model. Each makes some, and returns what undoes them."""
-    from torch._dynamo import config
-    from torch.fx.experimental import _config as shapes
-
-    wanted = {
-        "specialize_float": True,  # or each eps becomes an input
-        "skip_nnmodule_hook_guards": False,  # or a new hook would be ignored
-        "use_recursive_dict_tags_for_guards": True,
-        "recompile_limit": 16,
-    }
-    known = {name: value for name, value in wanted.items() if hasattr(config, name)}
-
-    # Sizes that are equal by chance must not be taken for one. `patch` would cost 0.1 ms a call.
-    changes: Any = [(config, known), (shapes, {"use_duck_shape": False})]
-    return [module._make_closure_patcher(**own) for module, own in changes]
-
-
-def guard_forward(kind: Any) -> None:
-    """Dynamo would not notice that a class whose `forward` it has traced is given another."""
-    from torch._dynamo import guards, source, symbolic_convert
-
-    frame = symbolic_convert.InstructionTranslator.current_tx().output
-    named = source.GlobalSource(frame.install_global_by_id("dnnact_class", kind))
-    forward = source.AttrSource(named, "forward")
-    guards.install_guard(forward.make_guard(guards.GuardBuilder.ID_MATCH))
-
-
-def guard_training(parameter: Node) -> bool:
-    """Whether its module is in train mode. Dynamo will compile again when that changes."""
-    from torch._dynamo import guards, source, symbolic_convert
-
-    def spelling(of: Any) -> str:
-        return str(of.name() if callable(of.name) else of.name)
-
-    table = getattr(parameter.meta.get("grapharg"), "source", None)
-    while table is not None and getattr(table, "member", None) != TENSORS[0]:
-        table = getattr(table, "base", None)
-    if table is None:  # it is an argument, or a global
-        return False
-    flag = source.AttrSource(table.base, "training")
-    guards.install_guard(flag.make_guard(guards.GuardBuilder.CONSTANT_MATCH))
-    frame = symbolic_convert.InstructionTranslator.current_tx().output
-    return bool(eval(spelling(flag), {"L": frame.local_scope, "G": frame.global_scope}))

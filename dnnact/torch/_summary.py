@@ -1,8 +1,8 @@
 """`summary`: which of a model's modules run on dnnact, and how their calls have gone."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import nn
@@ -10,12 +10,15 @@ from torch.nn.utils import parametrize
 
 from dnnact import _core
 from dnnact._settings import configure
-from dnnact.torch._capture import attention, backend
-from dnnact.torch._capture.method import MOST_LEVELS, forward_of, is_listed
-from dnnact.torch._lowering.programs import PROGRAMS
-from dnnact.torch._nn.activations import Activation, DropIn
-from dnnact.torch._nn.patch import bypassed_modules, check_model, find_swap, new_forward
+from dnnact.torch._compile import counts
+from dnnact.torch._compile.counts import Counts
+from dnnact.torch._layers import attention
+from dnnact.torch._layers.activations import Activation, DropIn
+from dnnact.torch._layers.known import layer_of
+from dnnact.torch._layers.patch import bypassed_modules, check_model, find_swap
+from dnnact.torch._layers.replacement import replacement_of
 from dnnact.torch._ops.fallback import Record, record_of
+from dnnact.torch._ops.originals import is_attention
 from dnnact.torch._private import PLAIN_TYPES
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -33,9 +36,8 @@ class Kind:
     # The calls on dnnact since `optimize`, and the number that went to PyTorch for each reason.
     calls: int = 0
     fallbacks: dict[str, int] = field(default_factory=dict)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"fallbacks": {}} | state)  # which a pickle of b4a235d lacks
+    # The calls on dnnact again, by the precision at which they ran: "int8", or a dtype's name.
+    precisions: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -43,27 +45,31 @@ class Summary:
     """What `summary` found. Print it."""
 
     kinds: tuple[Kind, ...]
-    # Of compiled graphs: how often their programs ran, why any were cut, and how often each other
-    # operation ran on PyTorch.
+    # Of compiled graphs: how often their programs ran, why any did not, how often each other
+    # operation ran on PyTorch, and how many graphs were built.
     programs: int = 0
     program_fallbacks: dict[str, int] = field(default_factory=dict)
     left_to_pytorch: dict[str, int] = field(default_factory=dict)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"program_fallbacks": {}, "left_to_pytorch": {}} | state)
+    graphs: int = 0
 
     def __str__(self) -> str:
         width = max([len("Module"), *(len(kind.name) for kind in self.kinds)])
-        lines = [f"{'Module':<{width}}  Count  On dnnact    Calls  Fallbacks  Why not"]
-        for kind in self.kinds:
-            counts = f"{kind.count:>5}  {kind.on_dnnact:>9}  {kind.calls:>7}"
-            counts += f"  {sum(kind.fallbacks.values()):>9}"
+        precisions = [", ".join(kind.precisions) for kind in self.kinds]
+        room = max(map(len, ["Precision", *precisions]))
+        lines = [
+            f"{'Module':<{width}}  Count  On dnnact    Calls  {'Precision':<{room}}"
+            "  Fallbacks  Why not"
+        ]
+        for kind, precision in zip(self.kinds, precisions, strict=True):
+            cells = f"{kind.count:>5}  {kind.on_dnnact:>9}  {kind.calls:>7}  {precision:<{room}}"
+            cells += f"  {sum(kind.fallbacks.values()):>9}"
             reasons = "; ".join({**kind.reasons, **kind.fallbacks})
-            lines.append(f"{kind.name:<{width}}  {counts}  {reasons}".rstrip())
-        if self.programs or self.program_fallbacks or self.left_to_pytorch:
-            lines += ["", f"Calls of compiled programs: {self.programs}"]
+            lines.append(f"{kind.name:<{width}}  {cells}  {reasons}".rstrip())
+        if self.graphs or self.programs or self.program_fallbacks or self.left_to_pytorch:
+            lines += ["", f"Graphs built: {self.graphs}"]
+            lines.append(f"Calls of compiled programs: {self.programs}")
         for title, counted in [
-            ("Programs were cut because", self.program_fallbacks),
+            ("Programs fell back because", self.program_fallbacks),
             ("Left to PyTorch", self.left_to_pytorch),
         ]:
             if counted:
@@ -88,77 +94,112 @@ def _why_not_parameters(module: nn.Module) -> str | None:
     return "backend 'cuda' lacks it" if chosen == "cuda" else None
 
 
-def _why_not(module: nn.Module, folded: set[Any]) -> str | None:
+def _why_not(module: nn.Module) -> str | None:
     """Of a module that has not run, or not come to dnnact."""
-    if isinstance(module, DropIn | Activation) or (module in folded and not forward_of(module)):
+    if isinstance(module, DropIn | Activation):
         return None
-    if parametrize.is_parametrized(module) and not forward_of(module):
+    if parametrize.is_parametrized(module):
         return "it is parametrized"
-    if forward_of(module) is not None:
+    if layer_of(module) and replacement_of(module):
         return _why_not_parameters(module)
-    if "forward" in vars(module):
+    if "forward" in vars(module) and not replacement_of(module):
         return "its forward is wrapped"
-    if find_swap(module) or ((new := new_forward(module, False)) and new.lowered(1)[1]):
+    if layer_of(module) or find_swap(module):
         return "optimize has not been called"
     if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d):
-        return "it is folded only into a convolution, in eval mode without grad"
-    return "dnnact does not have what it computes"
+        return "only a compiled model folds it into a convolution"
+    return "dnnact does not know its class"
 
 
-def _covered(model: nn.Module) -> set[Any]:
-    """The modules that a fused call would cover."""
-    forwards = [own for module in model.modules() if (own := forward_of(module)) and own.count]
-    steps = [step for forward in forwards for step in forward.lowered(MOST_LEVELS)[1]]
-    return {owner for step in steps for owner in step.owners}
+def _does_work(module: nn.Module) -> bool:
+    """Itself, and is no mere container."""
+    if parametrize.is_parametrized(module) or not list(module.children()):
+        return True
+    return bool(list(module.parameters(recurse=False)))
 
 
-def _compiled_records(model: nn.Module) -> dict[Any, list[Record]]:
-    """By the name of their modules' class, or in a tuple by the name of what else they count."""
-    root, found = type(getattr(model, "_orig_mod", model)).__name__, defaultdict(list)
-    for parameter in model.parameters():
-        for owner, record in [*vars(parameter).get(backend.RECORDS, {}).items()]:
-            found[(owner,) if type(owner) is str else owner[1] if owner else root].append(record)
-    return found
+def _attends(module: nn.Module) -> bool:
+    """Itself, and not through a child."""
+    inner = (own for child in module.children() for own in child.modules())
+    return is_attention(type(module)) and not any(is_attention(type(own)) for own in inner)
 
 
-def _fallbacks(records: list[Record]) -> dict[str, int]:
-    return dict(sum((Counter(r.fallbacks) for r in records), Counter[str]()).most_common())
+def _compiled_counts(model: nn.Module) -> list[tuple[str, Counts]]:
+    """Each with the name of the class whose `forward` was compiled."""
+    root = type(getattr(model, "_orig_mod", model)).__name__
+    found = [(root, vars(parameter).get(counts.ATTRIBUTE)) for parameter in model.parameters()]
+    for module in model.modules():
+        if (replacement := replacement_of(module)) and replacement.compiled:
+            found.append((type(module).__name__, replacement.compiled.counts))
+    return [(name, own) for name, own in found if isinstance(own, Counts)]
+
+
+def _total(tallies: Iterable[dict[str, int] | dict[str | torch.dtype, int]]) -> dict[str, int]:
+    total: Counter[str] = Counter()
+    for tally in tallies:
+        for key, count in list(tally.items()):  # another thread may be counting
+            total[str(key).removeprefix("torch.") if isinstance(key, torch.dtype) else key] += count
+    return dict(total.most_common())
+
+
+class _Reasons:
+    """Why a module does not run on dnnact, or None if it does."""
+
+    def __init__(self, model: nn.Module, has_run: bool) -> None:
+        self._bypassed, self._has_run = bypassed_modules(model), has_run
+        self._unused = {m.out_proj for m in model.modules() if isinstance(m, nn.MultiheadAttention)}
+
+    def of(self, module: nn.Module, records: list[Record]) -> str | None:
+        if any(record.calls for record in records):
+            return None
+        if fallbacks := _total(record.fallbacks for record in records):
+            return next(iter(fallbacks))
+        if module in self._bypassed:
+            return "in inference, TransformerEncoderLayer runs as one kernel of PyTorch's"
+        if module in self._unused:
+            return "MultiheadAttention reads its weight, and never calls it"
+        if not _attends(module):
+            return _why_not(module)
+        has_run = self._has_run or any(record_of(child).calls for child in module.modules())
+        return attention.why_not(module) or (attention.NOT_THROUGH_SDPA if has_run else None)
 
 
 def summary(model: nn.Module) -> Summary:
     """Each kind of module that does work itself: how many run on dnnact, why the others do not,
     and how many calls have run on dnnact or fallen back to PyTorch."""
     check_model("summary", model)
-    bypassed, compiled = bypassed_modules(model), _compiled_records(model)
-    counted = {m: r for m in model.modules() if (r := record_of(m)).calls or r.fallbacks}
-    folded = set() if counted else _covered(model)
-    unused = {m.out_proj for m in model.modules() if isinstance(m, nn.MultiheadAttention)}
-    found: dict[str, Counter[str | None]] = defaultdict(Counter)
-    records = defaultdict(list, {name: [*own] for name, own in compiled.items()})
+    compiled = _compiled_counts(model)
+    in_graphs: defaultdict[str, list[Record]] = defaultdict(list)
+    for root, own in compiled:
+        for name, record in list(own.modules.items()):
+            in_graphs[root if name is None else name].append(record)
+    reasons = _Reasons(model, has_run=bool(in_graphs))
+    found: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
+    records: defaultdict[str, list[Record]] = defaultdict(list)
     for module in model.modules():
-        name, own = type(module).__name__, [counted[module]] if module in counted else []
-        records[name] += own
-        ran = [r for r in own or compiled.get(name, []) if r.calls or r.fallbacks]
-        reason: str | None
-        if ran:
-            reason = None if any(record.calls for record in ran) else next(iter(ran[0].fallbacks))
-        elif module in bypassed:
-            reason = "in inference, TransformerEncoderLayer runs as one kernel of PyTorch's"
-        elif module in unused:
-            reason = "MultiheadAttention reads its weight, and never calls it"
-        elif attention.is_attention(module):
-            reason = attention.why_not(module)
-        elif is_listed(module) or parametrize.is_parametrized(module):
-            reason = _why_not(module, folded)
-        else:
-            continue
-        found[name][reason] += 1
+        name, record = type(module).__name__, record_of(module)
+        ran = [own for own in (record, *in_graphs[name]) if own.calls or own.fallbacks]
+        if ran or _does_work(module) or _attends(module):
+            found[name][reasons.of(module, ran)] += 1
+            records[name].append(record)
     kinds = []
-    for name, counts in sorted(found.items(), key=lambda item: (-item[1][None], item[0])):
-        calls = sum(record.calls for record in records[name])
-        reasons = {reason: count for reason, count in counts.items() if reason}
-        kinds.append(
-            Kind(name, counts.total(), counts[None], reasons, calls, _fallbacks(records[name]))
+    for name, tally in sorted(found.items(), key=lambda item: (-item[1][None], item[0])):
+        together = records[name] + in_graphs[name]
+        precisions = _total(record.calls for record in together)
+        kind = Kind(
+            name,
+            count=tally.total(),
+            on_dnnact=tally[None],
+            reasons={reason: count for reason, count in tally.items() if reason},
+            calls=sum(precisions.values()),
+            fallbacks=_total(record.fallbacks for record in together),
+            precisions=precisions,
         )
-    programs, left = records[(PROGRAMS,)], _fallbacks(records[(backend.LEFT,)])
-    return Summary(tuple(kinds), sum(r.calls for r in programs), _fallbacks(programs), left)
+        kinds.append(kind)
+    return Summary(
+        tuple(kinds),
+        programs=sum(_total(own.programs.calls for _, own in compiled).values()),
+        program_fallbacks=_total(own.programs.fallbacks for _, own in compiled),
+        left_to_pytorch=_total(own.left_to_pytorch for _, own in compiled),
+        graphs=sum(own.graphs for _, own in compiled),
+    )

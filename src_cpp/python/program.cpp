@@ -8,7 +8,6 @@
 #include "python/packed.h"
 #include "python/parameters.h"
 #include "python/torch.h"
-#include "runtime/openmp.h"
 
 namespace dnnact::python {
 namespace {
@@ -149,10 +148,14 @@ class Arguments final : public program::Arguments {
     const py::object found = derived(derivation.use, sources, derivation.store);
     if (found.is_none()) return {};
     const py::tuple parts(found);
+    precisions.append(py::make_tuple(index, parts[2]));
     Array& weight = held_.add();
     if (!read_packed(parts[0], weight)) refuse(Fault::kType, "a frozen weight must be packed");
     return {weight.view.packed, parts[1].is_none() ? nullptr : &read_tensor(parts[1]).view};
   }
+
+  // For each frozen weight that is used, its derivation and its precision.
+  py::list precisions;
 
   // Results are of its library.
   const Array& prototype() const { return *prototype_; }
@@ -234,7 +237,8 @@ class Runner final : public program::Runner {
   mutable std::vector<std::pair<const Plan*, std::string>> misses_;
 };
 
-// A list of tensors. If the program refuses, a tuple of the instruction's position and the reason.
+// A list of the tensors and then the precisions. If the program refuses, a tuple of the
+// instruction's position and the reason.
 py::object run(const Program& program, const py::tuple& objects, py::handle observe) {
   const std::shared_ptr<Cache> selected = selected_cache();
   Arguments arguments(program, objects);
@@ -251,7 +255,7 @@ py::object run(const Program& program, const py::tuple& objects, py::handle obse
   }
   const bool releases = observe.is_none() && schedule.is_long();
   const Runner runner(!releases, observe);
-  openmp::expect_teams();
+  follow_torch();
   {
     const ReleasedGil released(releases);
     schedule.run(runner);
@@ -264,6 +268,7 @@ py::object run(const Program& program, const py::tuple& objects, py::handle obse
                 output.fresh);
     results[i] = output.finish(arguments.prototype());
   }
+  results.append(arguments.precisions);
   return std::move(results);
 }
 

@@ -5,13 +5,14 @@ import pickle
 
 import pytest
 import torch
+import transformers
 from torch import nn
 from torch.nn import functional
 
 import dnnact
 import dnnact.torch as dt
 from tests.conftest import run_python
-from tests.support.networks import assert_like, compiled, operations
+from tests.support.networks import assert_like, compiled, fused, kinds_of, operations
 from tests.support.small_models import GENERATORS, KINDS, prompt, request, small
 
 WAYS = {"optimize": dt.optimize, "backend": compiled}
@@ -126,7 +127,6 @@ class Attend(nn.Module):
         return functional.scaled_dot_product_attention(query, key, key, mask)
 
 
-@pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize(
     ("query", "key", "mask"),
     [
@@ -139,16 +139,16 @@ class Attend(nn.Module):
     ],
 )
 @torch.no_grad()
-def test_strides_are_pytorchs(way, query, key, mask):
+def test_strides_are_pytorchs(query, key, mask):
     inputs = query.normal_(), torch.randn(key), torch.randn(mask)
-    got = WAYS[way](Attend())(*inputs)
+    got = compiled(Attend())(*inputs)
     assert_like(got, Attend()(*(x.double() for x in inputs)))
     assert got.stride() == Attend()(*inputs).stride() and operations() == {"attention"}
 
 
 @torch.no_grad()
 def test_what_pytorch_refuses_or_broadcasts():
-    model, query, mask = dt.optimize(Attend()), torch.randn(2, 4, 5, 8), torch.randn(5, 7)
+    model, query, mask = fused(Attend()), torch.randn(2, 4, 5, 8), torch.randn(5, 7)
     for key, bad in [(torch.randn(2, 2, 7, 8), mask), (torch.randn(2, 4, 7, 8), mask.half())]:
         with pytest.raises(RuntimeError):
             model(query, key, bad)
@@ -174,3 +174,18 @@ def test_only_true_repetitions_of_heads_are_skipped(repeat, heads):
     expected = attend(*(x.double() for x in inputs))
     assert_like(compiled(attend)(*inputs), expected)
     assert [e.shapes[1][1] for e in dnnact.cache_entries() if e.op == "attention"] == [heads]
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+@torch.no_grad()
+def test_attention_that_a_model_writes_out_has_a_row_that_says_where_it_ran(compiles):
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
+    model = transformers.MPNetModel(transformers.MPNetConfig(num_hidden_layers=2, **sizes)).eval()
+    dt.optimize(model, compile=compiles)
+    assert kinds_of(model)["MPNetSelfAttention"].on_dnnact == 0
+    model(torch.randint(5, 100, (2, 7)))
+    rows = kinds_of(model)
+    row, is_ours = rows["MPNetSelfAttention"], "attention" in operations()
+    assert (row.count, row.on_dnnact, row.calls) == (2, 2 * is_ours, 2 * is_ours)
+    assert is_ours or [*row.reasons.values()] == [2]
+    assert "MPNetAttention" not in rows and rows["Linear"].calls == 13

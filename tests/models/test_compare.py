@@ -16,6 +16,7 @@ import dnnact.torch as dt
 from dnnact._cli.commands import main
 from dnnact.torch import _compare
 from dnnact.torch._difference import difference, leaves_of
+from dnnact.torch._ops import frozen
 from tests.support.networks import randomized
 from tests.support.small_models import small
 
@@ -82,10 +83,7 @@ def test_a_way_that_fails_says_why_in_its_row():
     (model, x), failure = network(), KeyError("not\x1b[2J this way")
 
     def run(own):
-        if (
-            "forward" in vars(own[0])
-            and own[0].__prepare_scriptable__.__self__.freeze == "bfloat16"
-        ):
+        if "forward" in vars(own[0]) and frozen.freeze_of(own[0]) == "bfloat16":
             raise failure
         return own(x)
 

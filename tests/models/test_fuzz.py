@@ -142,4 +142,5 @@ def test_random_modules(kind, way):
         dnnact.cache_clear()
         play(kind, seed, way)
         ran, used = ran + bool(operations()), used | operations()
-    assert ran > count * 0.6 and any(name.startswith(("linear:", "conv:")) for name in used)
+    assert ran > count * 0.6
+    assert any(name.startswith(("linear:", "conv:")) for name in used) == (way == "compile")

@@ -69,11 +69,11 @@ def an_input_of_an_untrained_layer_is_edited(prepare):
 def a_gate_is_edited(prepare):
     class Model(Custom):
         def forward(self, x):
-            return torch.sigmoid(x) * self.layer.weight
+            return self.gate(x) * self.layer.weight
 
     x = torch.randn(8, 8, requires_grad=True)
     h = x * 1
-    h += prepare(Model())(h)
+    h += prepare(Model(gate=nn.Sigmoid()))(h)
     return torch.autograd.grad(h.sum(), x)
 
 

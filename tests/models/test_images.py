@@ -14,9 +14,9 @@ from torch.nn.utils import parametrizations, parametrize
 import dnnact
 import dnnact.torch as dt
 from dnnact import _core
-from dnnact.torch._lowering import frozen
+from dnnact.torch._ops import frozen
 from tests.conftest import needs_onednn
-from tests.support.networks import assert_like, operations, randomized, residual
+from tests.support.networks import assert_like, fused, kinds_of, operations, randomized, residual
 from tests.support.pretrained import calibrated
 
 pytestmark = needs_onednn
@@ -43,29 +43,30 @@ def tiny(name):
     return calibrated(kind(kind.config_class(**_TINY[name])), torch.randn(16, 3, 64, 64)), x
 
 
-def rows(model):
-    return {kind.name: kind for kind in dt.summary(model).kinds}
-
-
 def error(got, exact):
     return ((got.double() - exact).norm() / exact.norm()).item()
 
 
-@pytest.mark.parametrize(
-    ("name", "compiles"),
-    [(n, c) for n in _TINY for c in (False, True) if (n, c) != ("MobileNetV1", True)],
-)
-def test_every_norm_is_folded_or_runs_on_dnnact(name, compiles):
+@pytest.mark.parametrize("name", _TINY)
+def test_without_compiling_no_norm_is_folded(name):
     model, x = tiny(name)
     exact = copy.deepcopy(model).double()(x.double()).logits
-    assert error(dt.optimize(model, freeze=True, compile=compiles)(x).logits, exact) < 1e-3
-    norms = rows(model)["ConvNextLayerNorm" if name == "ConvNext" else "BatchNorm2d"]
-    # EfficientNet's last one is in a `forward` that only the compiler can read.
-    assert norms.calls == norms.count - (name == "EfficientNet" and not compiles)
-    if compiles:
-        summary = dt.summary(model)
-        assert summary.programs == 1 and {*summary.left_to_pytorch} <= {"pad"}
-        assert "average_pool" in operations() and not summary.program_fallbacks
+    assert error(dt.optimize(model, freeze=True)(x).logits, exact) < 1e-3
+    assert kinds_of(model)["Conv2d"].calls and "conv" in operations()
+    if name != "ConvNext":
+        assert "only a compiled model" in str(kinds_of(model)["BatchNorm2d"].reasons)
+
+
+@pytest.mark.parametrize("name", [name for name in _TINY if name != "MobileNetV1"])
+def test_every_norm_is_folded_or_runs_on_dnnact(name):
+    model, x = tiny(name)
+    exact = copy.deepcopy(model).double()(x.double()).logits
+    assert error(fused(model, freeze=True)(x).logits, exact) < 1e-3
+    norms = kinds_of(model)["ConvNextLayerNorm" if name == "ConvNext" else "BatchNorm2d"]
+    summary = dt.summary(model)
+    assert norms.calls == norms.count
+    assert summary.programs == 1 and {*summary.left_to_pytorch} <= {"pad"}
+    assert "average_pool" in operations() and not summary.program_fallbacks
 
 
 @both_ways
@@ -88,7 +89,8 @@ def test_halves_are_folded_and_fused_like_float32(compiles, freeze, dtype, autoc
         d for e in dnnact.cache_snapshot()["entries"] if e["op"] == "conv" for d in e["dtypes"][:2]
     }
     assert operands == {str(dtype).removeprefix("torch.")}
-    assert rows(model)["BatchNorm2d"].calls == 5 and "conv:relu" in operations()
+    assert kinds_of(model)["BatchNorm2d"].calls == 5 * compiles
+    assert ("conv:relu" in operations()) == compiles
     assert not freeze or "freeze" not in dnnact.cache_report()
 
 
@@ -103,7 +105,7 @@ def test_a_norms_offset_is_not_rounded_under_autocast(freeze):
     model[1].running_mean.fill_(511)
     exact = copy.deepcopy(model).double()(x.double())
     with torch.autocast("cpu"):
-        got = dt.optimize(model, freeze=freeze)(x)
+        got = fused(model, freeze=freeze)(x)
     assert got.dtype is torch.bfloat16 and torch.equal(got.double(), exact) and exact.all()
     assert "conv" in operations()
 
@@ -125,7 +127,7 @@ def test_a_depthwise_convolution_stays_exact(monkeypatch):
     model = nn.Sequential(nn.Conv2d(16, 16, 3, groups=16), nn.ReLU()).eval()
     x = torch.randn(2, 16, 9, 9)
     exact = copy.deepcopy(model).double()(x.double())
-    assert error(dt.optimize(model, precision="bfloat16")(x), exact) < 1e-6
+    assert error(fused(model, precision="bfloat16")(x), exact) < 1e-6
     (entry,) = dnnact.cache_entries()
     assert entry.op == "conv" and entry.params["packed"]
 
@@ -151,7 +153,7 @@ def test_these_convolutions_reach_dnnact(layer, x, compiles):
     model = dt.optimize(copy.deepcopy(layer).eval(), freeze=True, compile=compiles)
     got = model(x)
     assert_like(got, copy.deepcopy(layer).double()(x.double()))
-    (row,) = rows(model).values()
+    (row,) = kinds_of(model).values()
     assert got.stride() == layer(x).stride() and (row.calls, row.fallbacks) == (1, {})
     assert "gemm:jit" not in dnnact.cache_entries()[0].implementation or layer.groups == 1
 
@@ -163,15 +165,14 @@ def test_zeros_before_a_convolution_do_not_keep_its_norm_apart(widths):
     )
     x = torch.randn(2, 3, 8, 8)
     exact = copy.deepcopy(model).double()(x.double())
-    assert_like(dt.optimize(model, freeze=True)(x), exact)
-    assert rows(model)["BatchNorm2d"].calls == 1
+    assert_like(fused(model, freeze=True)(x), exact)
+    assert kinds_of(model)["BatchNorm2d"].calls == 1
 
 
-@both_ways
-def test_a_weight_norm_is_computed_once_and_follows_its_parameters(compiles):
+def test_a_weight_norm_is_computed_once_and_follows_its_parameters():
     layer = parametrizations.weight_norm(nn.Conv1d(4, 6, 3), dim=2).eval()
     plain, x = copy.deepcopy(layer).double(), torch.randn(2, 4, 9)
-    dt.optimize(layer, freeze=True, compile=compiles)
+    fused(layer, freeze=True)
     with mock.patch.object(frozen, "weight_norm", wraps=frozen.weight_norm) as counted:
         for count, name in enumerate(["original0", "original1", "original0"], start=1):
             for _ in range(2):
@@ -192,7 +193,7 @@ def test_a_weight_norm_trains():
         plain(x.double()).square().sum().backward()
     for own, exact in zip(layer.parameters(), plain.parameters(), strict=True):
         assert_like(own.grad, exact.grad)
-    assert operations() == {"conv"}
+    assert kinds_of(layer)["ParametrizedConv1d"].reasons == {"it is parametrized": 1}
 
 
 @both_ways
@@ -208,9 +209,8 @@ def test_a_weight_norm_trains():
 def test_what_pytorch_runs_faster_stays_with_it(layer, shape, compiles):
     model, x = dt.optimize(copy.deepcopy(layer), compile=compiles), torch.randn(shape)
     assert torch.equal(model(x), layer(x)) and not operations()
-    if list(layer.parameters()) or not compiles:  # a graph's counts lie on a parameter
-        ((reason, count),) = rows(model)[type(layer).__name__].fallbacks.items()
-        assert "faster" in reason and count == 1
+    ((reason, count),) = kinds_of(model)[type(layer).__name__].fallbacks.items()
+    assert "faster" in reason and count == 1
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.float16])
@@ -222,49 +222,6 @@ def test_max_pooling_keeps_nan_and_infinities(dtype, channels):
     exact = functional.max_pool2d(x.double(), 3, 2, 1, ceil_mode=True)
     torch.testing.assert_close(got.double(), exact, atol=0, rtol=0, equal_nan=True)
     assert operations() == {"max_pool"}
-
-
-def _pad_evenly(x, layer):
-    rest = int(x.shape[-1]) % layer.stride[0]
-    return functional.pad(x, (0, rest, 0, rest))
-
-
-def _pad_and_train(x, layer):
-    layer.train()
-    return x
-
-
-class Padded(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.conv, self.norm = nn.Conv2d(3, 4, 2, 2), nn.BatchNorm2d(4)
-
-    def forward(self, x):
-        return self.norm(self.conv(_pad_evenly(x, self.conv)))
-
-
-class Meddling(Padded):
-    def forward(self, x):
-        return self.norm(self.conv(_pad_and_train(x, self.norm)))
-
-
-class Inheriting(Padded):
-    def forward(self, x):
-        return super().forward(x).relu()
-
-
-@pytest.mark.parametrize(("kind", "folded"), [(Padded, 2), (Meddling, 0), (Inheriting, 2)])
-def test_a_helper_is_trusted_only_if_it_can_change_no_module(kind, folded, monkeypatch):
-    plain = randomized(kind())
-    model = dt.optimize(copy.deepcopy(plain), freeze=True)
-    for size in (6, 7):
-        x = torch.randn(2, 3, size, size)
-        assert_like(model(x), plain.double()(x.double()))
-    assert rows(model)["BatchNorm2d"].calls == folded
-    monkeypatch.setitem(globals(), "_pad_evenly", lambda x, _: -x)
-    assert_like(model(x), plain(x.double()))
-    monkeypatch.setattr(Padded, "forward", lambda self, x: self.conv(x))
-    assert_like(model(x), plain(x.double()))
 
 
 def test_a_changed_config_shows():
@@ -286,14 +243,13 @@ class _PaddedBetween(nn.Module):
         return self.second(functional.pad(self.first(x).relu(), (0, 1, 2, 1), self.mode))
 
 
-@both_ways
 @pytest.mark.parametrize("freeze", [False, True])
 @pytest.mark.parametrize("kernel", [1, 3])
 @pytest.mark.parametrize("mode", ["constant", "reflect"])
-def test_a_convolution_that_writes_between_the_edges_of_a_padding(compiles, freeze, kernel, mode):
+def test_a_convolution_that_writes_between_the_edges_of_a_padding(freeze, kernel, mode):
     model, x = _PaddedBetween(kernel, mode).eval(), torch.randn(2, 8, 13, 10)
     exact = copy.deepcopy(model).double()(x.double())
-    assert error(dt.optimize(model, freeze=freeze, compile=compiles)(x), exact) < 1e-6
+    assert error(fused(model, freeze=freeze)(x), exact) < 1e-6
     summary = dt.summary(model)
-    assert rows(model)["Conv2d"].calls == 2 and not summary.program_fallbacks
+    assert kinds_of(model)["Conv2d"].calls == 2 and not summary.program_fallbacks
     assert not summary.left_to_pytorch

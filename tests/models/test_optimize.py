@@ -18,7 +18,7 @@ from transformers.pytorch_utils import Conv1D
 
 import dnnact
 import dnnact.torch as dt
-from dnnact.torch._lowering import frozen
+from dnnact.torch._ops import frozen
 from tests.conftest import ROOT, needs_onednn
 from tests.support.networks import assert_like, dense, operations, randomized, residual
 
@@ -26,11 +26,11 @@ every_network = pytest.mark.parametrize("make", [dense, pytest.param(residual, m
 frozen_or_not = pytest.mark.parametrize("freeze", [False, True])
 
 
-def pair(make, freeze=False):
+def pair(make, freeze=False, compile=False):
     """The optimized model, a plain one in float64, and an input."""
     model, x = make()
     plain = copy.deepcopy(model).double()
-    assert dt.optimize(model, freeze=freeze) is model
+    assert dt.optimize(model, freeze=freeze, compile=compile) is model
     return model, plain, x
 
 
@@ -38,8 +38,8 @@ def pair(make, freeze=False):
     ("module", "shape", "used"),
     [
         (nn.Linear(6, 5), (3, 6), {"linear"}),
-        (nn.Sequential(Conv1D(5, 6), ACT2FN["gelu_new"]), (2, 3, 6), {"linear:gelu"}),
-        (nn.Sequential(nn.Linear(6, 5), nn.Dropout(), nn.ReLU6(True)), (6,), {"linear:clip"}),
+        (nn.Sequential(Conv1D(5, 6), ACT2FN["gelu_new"]), (2, 3, 6), {"linear", "gelu"}),
+        (nn.Sequential(nn.Linear(6, 5), nn.Dropout(), nn.ReLU6(True)), (6,), {"linear", "clip"}),
         (nn.LayerNorm(6), (3, 6), {"layer_norm"}),
         (nn.RMSNorm(6, eps=0.1), (3, 6), {"rms_norm"}),
         (LlamaRMSNorm(6), (3, 6), {"rms_norm"}),
@@ -65,7 +65,7 @@ def test_each_kind_of_module(module, shape, used):
     assert operations() == used
     dnnact.cache_clear()
     got, expected = model(x), plain(x)
-    assert operations() == {part for name in used for part in name.split(":")}
+    assert operations() == used
     assert got.stride() == expected.stride()
     gradients = [
         torch.autograd.grad(y.sin().sum(), [x, *m.parameters()])
@@ -79,9 +79,12 @@ def test_each_kind_of_module(module, shape, used):
 
 
 @torch.no_grad()
-def test_neighbours_are_fused():
+def test_neighbours_are_fused_only_when_compiled():
     model, plain, x = pair(dense)
     assert_like(model(x), plain(x.double()))
+    assert operations() == {"linear", "gelu", "silu", "layer_norm"}
+    dnnact.cache_clear()
+    assert_like(dt.optimize(model, compile=True)(x), plain(x.double()))
     assert operations() == {"linear", "linear:gelu", "gated_activation:silu", "layer_norm"}
 
 
@@ -89,7 +92,7 @@ def test_neighbours_are_fused():
 @torch.no_grad()
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_frozen_convolutions_fold_their_norms_and_give_pytorchs_strides(layout):
-    model, plain, x = pair(residual, freeze=True)
+    model, plain, x = pair(residual, freeze=True, compile=True)
     x, seen = x.contiguous(memory_format=layout), []
     state = copy.deepcopy(model.state_dict())
     strides = copy.deepcopy(plain).float()(x).stride()
@@ -107,7 +110,7 @@ def test_frozen_convolutions_fold_their_norms_and_give_pytorchs_strides(layout):
 @needs_onednn
 @torch.no_grad()
 def test_unfrozen_convolutions_fold_their_norms_in_each_call():
-    model, plain, x = pair(residual)
+    model, plain, x = pair(residual, compile=True)
     assert_like(model(x), plain(x.double()))
     assert (
         "conv:relu" in operations()
@@ -257,7 +260,7 @@ class EditsInput(nn.Linear):
 
 
 @pytest.mark.parametrize("kind", [Counting, ReadsGlobal, AsksMode, AsksIdentity, EditsInput])
-def test_only_what_is_certain_is_fused(kind):
+def test_a_subclass_runs_as_it_is_written(kind):
     plain = nn.Sequential(kind(4, 4), nn.Tanh(), nn.Linear(4, 4))
     model = dt.optimize(copy.deepcopy(plain))
     for SCALE[0], grad in ((2.0, True), (3.0, False)):
@@ -281,7 +284,7 @@ def test_what_dnnact_cannot_run_stays_with_pytorch():
     with torch.autocast("cpu"):
         assert model[:3](x).dtype == torch.bfloat16
         assert model[3](torch.ones(2, 8)).dtype == torch.float32
-    assert "autocast is on" in str(dt.summary(model)) and {"gelu", "linear"} <= operations()
+    assert {"gelu", "linear", "layer_norm"} <= operations()
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         model(x[..., 1:])
     with pytest.raises(RuntimeError, match="same dtype"):

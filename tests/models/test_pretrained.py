@@ -85,4 +85,4 @@ def test_generating_with_a_cache(compiles):
     assert torch.equal(model.generate(prompt, **options), plain.generate(prompt, **options))
     # Attention has an entry for each length of the keys.
     others = [entry for entry in dnnact.cache_entries() if entry.op != "attention"]
-    assert "linear:gelu" in operations() and len(others) < 20
+    assert ("linear:gelu" if compiles else "gelu") in operations() and len(others) < 20

@@ -167,5 +167,4 @@ def test_the_profiler_names_each_call(prepare, grad):
         model(x)
     named = {event.name for event in profile.events() if event.name.startswith("dnnact::")}
     calls = {f"dnnact::{name.replace(':', '_')}" for name in operations()}
-    programs = {"dnnact::program"} if prepare is dt.optimize and not grad else set()
-    assert calls and named == calls | programs
+    assert calls and named == calls

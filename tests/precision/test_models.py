@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+from collections import Counter
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ import dnnact.torch as dt
 from tests.support import pretrained
 from tests.support.int8 import relative_error
 from tests.support.models import GatedMlp
+from tests.support.networks import kinds_of
 
 
 def compiled(model, **options):
@@ -31,6 +33,11 @@ def network(dtype=torch.float32):
     torch.manual_seed(0)
     layers = nn.Linear(64, 96), nn.GELU(), GatedMlp(96, 128), Conv1D(80, 96), nn.Linear(80, 3)
     return nn.Sequential(*layers).to(dtype).eval(), torch.randn(2, 5, 64).to(dtype)
+
+
+def gate_shape(prepare):
+    """In a graph, the gate and its other factor are one product."""
+    return (256 if prepare is compiled else 128, 96)
 
 
 def products():
@@ -61,12 +68,16 @@ def test_products_run_at_the_precision_at_every_batch_size(precision, dtype, pre
     fast = prepare(model, precision=precision)
     for given in (x, x[:1, :1], x.repeat(20, 1, 1)):
         y = fast(given)
-        # The gate and its other factor are one product. The last layer is too small to gain.
-        lowered = dict.fromkeys([(96, 64), (256, 96), (96, 128), (80, 96)], precision)
+        # The last layer is too small to gain.
+        lowered = dict.fromkeys([(96, 64), gate_shape(prepare), (96, 128), (80, 96)], precision)
         assert products() == lowered | {(3, 80): None}
         assert (y.dtype, y.stride()) == (dtype, plain(given).stride())
         assert error(y, plain, given) < (0.02 if precision == "int8" else 0.008)
     assert not any(kind.fallbacks for kind in dt.summary(fast).kinds)
+    own = str(dtype).removeprefix("torch.")
+    assert Counter(kinds_of(fast)["Linear"].precisions) == Counter([precision] * 12 + [own] * 3)
+    assert kinds_of(fast)["Conv1D"].precisions == {precision: 3}
+    assert kinds_of(fast)["GELU"].precisions == {own: 3} and precision in str(dt.summary(fast))
     torch.testing.assert_close(model.state_dict(), state, atol=0, rtol=0)
 
 
@@ -127,7 +138,7 @@ def test_a_changed_weight_shows(prepare):
     for layer in (model[0], model[2].up_proj, model[3]):
         layer.weight.data.mul_(-3)
         assert error(fast(x), model, x) < 0.032  # four layers' independent errors of 1.6%
-    assert products()[256, 96] == "int8"
+    assert products()[gate_shape(prepare)] == "int8"
 
 
 @torch.no_grad()

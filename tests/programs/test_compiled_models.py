@@ -2,8 +2,10 @@
 
 import copy
 import gc
+import logging
 import pickle
 import sys
+import tracemalloc
 import weakref
 from pathlib import Path
 
@@ -17,7 +19,8 @@ from torch.fx.experimental import _config as shapes_config
 import dnnact
 import dnnact.torch as dt
 from tests.conftest import needs_onednn
-from tests.support.networks import assert_like, compiled, dense, operations, residual
+from tests.support.models import GatedMlp
+from tests.support.networks import assert_like, compiled, dense, kinds_of, operations, residual
 from tests.support.pretrained import MINILM
 from tests.support.small_models import GENERATORS, KINDS, prompt, request, small
 
@@ -80,7 +83,11 @@ def test_an_encoder_builds_two_graphs():
         assert_like(got, expected)
         assert got.stride() == expected.stride()
     summary = dt.summary(model)
-    assert graphs() == 2 and summary.programs == 8 and summary.left_to_pytorch["embedding"] == 24
+    assert (
+        summary.graphs == graphs() == 2
+        and summary.programs == 8
+        and summary.left_to_pytorch["embedding"] == 24
+    )
     assert "Calls of compiled programs: 8\nLeft to PyTorch: " in str(summary)
 
 
@@ -103,8 +110,13 @@ def test_any_number_of_models_compile():
 
 
 class Scaled(nn.Linear):
-    def forward(self, x, mode="1"):
+    def forward(self, x, mode="123"):
         return super().forward(x) * len(mode)
+
+
+class Doubled(GatedMlp):
+    def forward(self, x):
+        return super().forward(x).square()
 
 
 def test_a_limit_of_dynamos_is_a_counted_fallback():
@@ -164,12 +176,14 @@ def _wrap(module):
         lambda m: setattr(m[2], "act_fn", nn.Tanh()),
         lambda m: setattr(m[3], "eps", 1.0),
         lambda m: m.double(),
+        lambda m: setattr(m[2].up_proj, "__class__", Scaled),
+        lambda m: setattr(m[2], "__class__", Doubled),
     ],
 )
 def test_a_change_shows_in_the_next_call(change):
     (model, x), plain = dense(), dense()[0]
     dt.optimize(model, freeze=True, compile=True)
-    for _ in range(3):  # until Dynamo trusts the modules' dicts
+    for _ in range(3):  # Dynamo has shortcuts for later calls
         model(x)
     change(model), change(plain)
     got = model(x.to(model[0].weight.dtype))
@@ -280,3 +294,96 @@ def test_libraries_reach_the_compiled_model(library):
     dt.optimize(model, freeze=True, compile=True)
     torch.testing.assert_close(torch.tensor(run()), torch.tensor(expected), atol=1e-4, rtol=1e-4)
     assert dt.summary(model).programs == graphs() == 1 and "attention" in operations()
+
+
+@pytest.mark.parametrize("change", [nn.Module.bfloat16, nn.Module.requires_grad_])
+def test_the_bare_backend_notices_a_change_to_the_parameters(change):
+    class Typed(nn.Linear):
+        def forward(self, x):
+            return super().forward(x.to(self.weight.dtype))
+
+    model, x = nn.Sequential(Typed(4, 4).requires_grad_(False)).eval(), torch.randn(3, 4)
+    fast = compiled(model)
+    with torch.enable_grad():
+        for _ in range(3):
+            fast(x)
+        change(model)
+        got, expected = fast(x), model(x)
+    assert (got.dtype, got.requires_grad) == (expected.dtype, expected.requires_grad)
+    torch.testing.assert_close(got, expected, atol=0.02, rtol=0.02)
+    assert "linear" in operations()
+
+
+class Interrupted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(64, 64)
+
+    def forward(self, x):
+        x = self.layer(x)
+        torch._dynamo.graph_break()
+        return x.tanh()
+
+
+def test_layers_that_share_a_graph_keep_their_own_precisions():
+    plain = nn.Sequential(*[Interrupted() for _ in range(4)]).eval()
+    models, x = [copy.deepcopy(plain) for _ in range(2)], torch.randn(3, 64)
+    for model, compiles in zip(models, (True, False), strict=True):
+        dt.optimize(model, precision="int8", compile=compiles)
+        dt.optimize(model[1])
+        dt.optimize(model[2], precision="bfloat16")
+    torch.testing.assert_close(models[0](x), models[1](x), atol=1e-6, rtol=0)
+    assert kinds_of(models[0])["Linear"].precisions == {"int8": 2, "float32": 1, "bfloat16": 1}
+    assert dt.summary(models[0]).programs >= 4
+
+
+def test_an_encoder_and_decoder_with_a_head():
+    halves = {f"{half}_layers": 1 for half in ("encoder", "decoder")}
+    config = transformers.BartConfig(vocab_size=50, d_model=32, **halves)
+    model = transformers.BartForSequenceClassification(config).eval()
+    ids = torch.tensor([[0, 7, 9, config.eos_token_id]])
+    exact = copy.deepcopy(model).double()(ids).logits
+    assert_like(dt.optimize(model, compile=True)(ids).logits, exact)
+    assert "linear" in operations()
+
+
+def test_an_interpreter_that_cannot_compile_is_a_counted_fallback(monkeypatch):
+    def refuse(*_, **__):
+        raise RuntimeError("torch.compile is not supported on Python 9")
+
+    monkeypatch.setattr(torch, "compile", refuse)
+    (model, x), plain = dense(), dense()[0].double()
+    dt.optimize(model, compile=True)
+    for _ in range(2):
+        assert_like(model(x), plain(x.double()))
+    rows = kinds_of(model)
+    ((reason, count),) = rows["Sequential"].fallbacks.items()
+    assert "Python 9" in reason and count == 2 and rows["Linear"].calls == 8
+
+
+@pytest.mark.resources
+@pytest.mark.parametrize("make", [lambda: dense()[0], lambda: nn.Sequential(Interrupted())])
+def test_restoring_frees_what_compiling_kept(make):
+    def cycle():
+        model = make().eval()
+        dt.optimize(model, compile=True)(torch.ones(2, next(model.parameters()).shape[1]))
+        assert dt.summary(model).programs
+        dt.restore(model)
+
+    def held():
+        torch._dynamo.utils.clear_compilation_metrics()  # Dynamo keeps the last 64
+        gc.collect(), gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    logging.disable()  # or pytest would keep Dynamo's records
+    cycle()
+    tracemalloc.start()
+    try:
+        cycle()
+        before = held()
+        for _ in range(4):
+            cycle()
+        assert held() - before < 4 * 40_000
+    finally:
+        tracemalloc.stop()
+        logging.disable(logging.NOTSET)

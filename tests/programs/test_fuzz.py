@@ -86,7 +86,7 @@ def test_random_graphs(dtype, autocast, tolerance):
                 shapes = [(made.values[x].shape, made.values[x].stride()) for x in made.inputs]
                 raise AssertionError(f"seed {seed}, on {shapes}:\n{made.graph}") from error
         used |= operations()
-    assert records[PROGRAMS].calls > EXAMPLES / 2
+    assert sum(records[PROGRAMS].calls.values()) > EXAMPLES / 2
     assert {"attention", "rotary", "max_pool", "average_pool", "linear:relu", "add"} <= used
 
 

@@ -12,13 +12,13 @@ from torch import nn
 import dnnact
 import dnnact.torch as dt
 from tests.conftest import run_python
-from tests.support.networks import assert_like, dense, operations
+from tests.support.networks import assert_like, dense, fused, operations
 
 
 def deep(layers, width):
-    """`optimize` makes one program of it."""
+    """It becomes one program."""
     layer = nn.Linear(width, width)
-    return dt.optimize(nn.Sequential(*[layer, nn.Tanh()] * layers).eval())
+    return fused(nn.Sequential(*[layer, nn.Tanh()] * layers).eval())
 
 
 @torch.no_grad()
@@ -40,7 +40,7 @@ def test_equal_layers_are_built_once_and_each_call_is_counted_timed_and_logged(c
 @torch.no_grad()
 def test_a_manifest_warms_a_program_up(tmp_path):
     model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.MaxPool2d(2), nn.Linear(3, 3), nn.LayerNorm(3))
-    model, x = dt.optimize(model.eval(), freeze=True), torch.randn(2, 3, 6, 6)
+    model, x = fused(model.eval(), freeze=True), torch.randn(2, 3, 6, 6)
     model(x)
     dnnact.save_manifest(tmp_path / "manifest.json")
     dnnact.cache_clear()
@@ -51,7 +51,7 @@ def test_a_manifest_warms_a_program_up(tmp_path):
 
 @torch.no_grad()
 def test_a_refused_program_has_run_nothing_twice():
-    model = dt.optimize(nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(5, 4)).eval())
+    model = fused(nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(5, 4)).eval())
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         model(torch.ones(2, 4))
     assert dnnact.cache_info()[:2] == (0, 1)
@@ -61,7 +61,7 @@ def test_a_refused_program_has_run_nothing_twice():
 
 def test_threads_share_a_program():
     (model, x), plain = dense(), dense()[0].double()
-    dt.optimize(model, freeze=True)
+    fused(model, freeze=True)
 
     def serve(length):
         with torch.inference_mode():

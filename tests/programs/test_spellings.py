@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 import dnnact.torch as dt
-from tests.support.networks import assert_like, operations
+from tests.support.networks import assert_like, fused, operations
 
 
 def module_of(expression):
@@ -34,7 +34,7 @@ def module_of(expression):
 def test_values(expression):
     model, x = module_of(expression), torch.randn(2, 3, 8, 8)
     exact = copy.deepcopy(model).double()(x.double())
-    assert_like(dt.optimize(model)(x), exact)
+    assert_like(fused(model)(x), exact)
     assert "linear" in operations()
 
 
@@ -42,7 +42,7 @@ def test_values(expression):
 @torch.no_grad()
 def test_a_bad_cast_raises(cast):
     with pytest.raises(TypeError):
-        dt.optimize(module_of(f"y.{cast} * 2"))(torch.randn(2, 8))
+        fused(module_of(f"y.{cast} * 2"))(torch.randn(2, 8))
 
 
 class Long(nn.Linear):

@@ -66,3 +66,11 @@ def test_autocast_and_flops():
     assert got.dtype is torch.bfloat16 and counter.get_total_flops() == 2 * 2 * 4 * 5 * 7 * 16
     expected = torch.from_numpy(reference(*tensors(), MASKS["bool"]()))
     torch.testing.assert_close(got.double(), expected, atol=0.03, rtol=0)
+
+
+def test_a_float64_masks_lowest_value_is_no_infinity_with_grad():
+    query, key, value = (x.requires_grad_() for x in tensors())
+    mask = torch.full((5, 7), torch.finfo(torch.float64).min, dtype=torch.float64)
+    got = dt.attention(query, key, value, mask)
+    mean = value.mean(-2, keepdim=True).repeat_interleave(2, 1)
+    torch.testing.assert_close(got, mean.expand_as(got))

@@ -156,20 +156,20 @@ def tiny_llama():
     return transformers.LlamaForCausalLM(config)
 
 
-def test_a_llama_gate_is_fused():
+def test_a_llamas_activation_is_replaced():
     model, tokens = tiny_llama(), torch.arange(20).reshape(2, 10)
     expected = model(tokens).logits
     handle = dt.patch(model)
-    assert "model.layers.0.mlp" in handle.replaced
+    assert "model.layers.0.mlp.act_fn" in handle.replaced
     for candidate in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         torch.testing.assert_close(candidate(tokens).logits, expected)
-    assert [entry.op for entry in dnnact.cache_entries()] == ["gated_activation"]
+    assert [entry.op for entry in dnnact.cache_entries()] == ["silu"]
     mlp, x = model.model.layers[0].mlp, torch.randn(3, 32)
     torch.testing.assert_close(torch.compile(mlp, fullgraph=True, backend="aot_eager")(x), mlp(x))
     mlp.act_fn.register_forward_hook(lambda _module, _inputs, output: 0 * output)
     assert not mlp(x).any()
     handle.undo()
-    assert type(mlp) is transformers.models.llama.modeling_llama.LlamaMLP
+    assert type(mlp.act_fn) is type(ACT2FN["silu"])
 
 
 def test_a_patched_model_compiles():

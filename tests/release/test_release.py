@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import transformers.modeling_utils  # noqa: F401 (the pickle of any of its models imports this)
 from torch import nn
 from torch.nn import functional
 
@@ -129,12 +130,12 @@ def test_modules_open_and_run_on_dnnact(release):
     torch.testing.assert_close(gated(x, x), x.relu() * x)
 
 
-def test_a_patched_model_opens_fused_and_pickles_again(release):
+def test_a_patched_model_opens_and_pickles_again(release):
     model, x, expected = unpickled(release, "patched_model")
     for candidate in (model, pickle.loads(pickle.dumps(model))):
         with dnnact.Cache() as cache:
             torch.testing.assert_close(candidate(x), expected.float())
-        assert {e.op for e in cache.entries()} == {"gelu", "gated_activation", "silu", "prelu"}
+        assert {e.op for e in cache.entries()} == {"gelu", "silu", "prelu"}
 
 
 def test_new_pickles_name_public_modules_only(release):
@@ -176,6 +177,37 @@ def test_optimized_models_open_run_on_dnnact_and_restore(release):
         with dnnact.Cache() as cache:
             assert_like(dt.restore(model)(x), expected)
         assert not cache.entries()
+
+
+def test_rounded_weights_open_with_their_bits(release):
+    needs(release, "rounded_weights.pickle")
+    values, found = unpickled(release, "rounded_weights")
+    x = np.random.default_rng(1).standard_normal((3, 70), np.float32)
+    exact = x.astype(np.float64) @ values.T
+    for precision, (weight, unpacked) in found.items():
+        assert weight.precision == precision and np.array_equal(weight.unpack(), unpacked)
+        assert np.linalg.norm(dnnact.linear(x, weight) - exact) < 0.016 * np.linalg.norm(exact)
+
+
+@torch.no_grad()
+def test_models_keep_each_layers_precision_and_compile_again(release):
+    needs(release, "models_with_precisions.pickle")
+    models = unpickled(release, "models_with_precisions")
+    for (precision, compiles), (model, x, expected) in models.items():
+        for candidate in (pickle.loads(pickle.dumps(model)), model):
+            assert (candidate(x) - expected).norm() < 0.03 * expected.norm()
+            summary = dt.summary(candidate)
+            kinds = {kind.name: kind.precisions for kind in summary.kinds}
+            assert kinds["Linear"] == {precision: 1, "float32": 1} and summary.graphs == compiles
+            assert kinds["SelfAttention"] == {"float32": 1}
+        assert b"dnnact" not in pickle.dumps(dt.restore(model))
+
+
+def test_a_manifest_warms_up(release):
+    needs(release, "manifest.json")
+    assert dnnact.warm_up(release / "manifest.json") == 1
+    dnnact.linear(np.ones((2, 70), np.float32), dnnact.pack(np.ones((5, 70), np.float32), "int8"))
+    assert dnnact.cache_info()[:2] == (1, 0)
 
 
 def test_a_summary_and_the_compile_backend_open(release):

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import dnnact
+import dnnact.torch as dt
 from tests.support.models import GatedMlp
 
 needs_jit = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="TorchScript is gone")
@@ -61,3 +62,12 @@ def assert_like(got, exact):
 def compiled(model, freeze=True):
     torch.compiler.reset()
     return torch.compile(model, backend="dnnact", options={"freeze": freeze})
+
+
+def fused(model, **options):
+    """In place, with all that only a compiled model has."""
+    return dt.optimize(model, compile=True, **options)
+
+
+def kinds_of(model):
+    return {kind.name: kind for kind in dt.summary(model).kinds}

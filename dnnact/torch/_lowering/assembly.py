@@ -7,8 +7,9 @@ from typing import Any
 from torch.fx import Graph, Node
 
 from dnnact import _core
-from dnnact.torch._lowering import frozen
 from dnnact.torch._lowering.instructions import LAST_AXIS, PRODUCTS, VIEWS, Instruction
+from dnnact.torch._lowering.nodes import freeze_of
+from dnnact.torch._ops import frozen
 
 _MOST_SHARING = 64
 
@@ -65,6 +66,8 @@ class Assembly:
         self._low, self._freezes = low, freezes
         self._instructions: list[Any] = []
         self._derivations: list[Any] = []
+        # The products that each derivation is for.
+        self.derived_for: list[Sequence[Node]] = []
         self._values: dict[Any, int] = {}
         self._count = 0
         # The node that each instruction was written for.
@@ -92,7 +95,7 @@ class Assembly:
         return {n: group for group in groups.values() if len(group) <= _MOST_SHARING for n in group}
 
     def _freeze_of(self, *operands: Any) -> frozen.Freeze:
-        return self._freezes and frozen.freeze_of(*operands)
+        return self._freezes and freeze_of(*operands)
 
     def _add(self, origin: Node, own: Instruction, constant: Any = None, results: int = 1) -> int:
         inputs = [self._value(origin, operand) for operand in own.operands]
@@ -110,7 +113,10 @@ class Assembly:
             self._values[key] = self._add(reader, own, constant)
         return self._values[key]
 
-    def _derive(self, derivation: frozen.Derivation, sources: Sequence[Node | None]) -> int:
+    def _derive(
+        self, derivation: frozen.Derivation, sources: Sequence[Node | None], *products: Node
+    ) -> int:
+        self.derived_for.append(products)
         positions = [None if source is None else self._positions[source] for source in sources]
         use, fewest_rows, store = derivation
         self._derivations.append((use, positions, fewest_rows, store))
@@ -136,11 +142,17 @@ class Assembly:
             _, weight, bias = _instruction(node).operands
             freeze, transposes = self._freeze_of(weight), own.kind != "linear"
             derivation = freeze and frozen.for_product(freeze, self._low, transposes)
-            operands += [self._derive(derivation, [weight]) if derivation else None, weight, bias]
+            operands += [
+                self._derive(derivation, [weight], node) if derivation else None,
+                weight,
+                bias,
+            ]
             parameters += [weight, bias]
         together = None
         if len(nodes) > 1:
-            together = self._derive(frozen.for_product(freeze, self._low, count=2), parameters)
+            together = self._derive(
+                frozen.for_product(freeze, self._low, count=2), parameters, *nodes
+            )
         own = own._replace(operands=[own.operands[0], together, *operands])
         first = self._add(nodes[0], own, results=len(nodes))
         self._values.update({node: first + i for i, node in enumerate(nodes)})
@@ -150,7 +162,12 @@ class Assembly:
         sources, eps = ([weight, bias, *norm[:4]], norm[4]) if norm else ([weight], None)
         freeze = not isinstance(eps, Node) and self._freeze_of(*sources)
         own = (
-            self._derive(frozen.for_convolution(freeze, self._low, eps), sources)
+            self._derive(
+                frozen.for_convolution(freeze, self._low, eps),
+                sources,
+                node,
+                *node.all_input_nodes[: bool(norm)],
+            )
             if freeze
             else None
         )

@@ -10,7 +10,7 @@ from dnnact import _core
 from dnnact.torch._lowering.nodes import arguments, batch_norm_of, name_of
 from dnnact.torch._lowering.products import Conv, Linear
 from dnnact.torch._lowering.steps import Step
-from dnnact.torch._ops import equivalents
+from dnnact.torch._ops import equivalents, products
 from dnnact.torch._private import examples, shape_of
 
 # These may give their operand's memory, so PyTorch takes them again wherever it sees their result.
@@ -56,9 +56,8 @@ def _of_step(step: Step, operands: Sequence[Any]) -> Any:
         padding = {"same": None, "valid": 0}.get(padding, "") if type(padding) is str else padding
         rank = int(step.spelling[4]) + 2
         operands = [x, weight, bias, rank, stride, padding, *rest]
-        # Either answer is right, so what the weight was when it was captured will do.
-        likes = [*examples(weight), *getattr(weight, "meta", {}).get("like", ())]
-        is_slower = any(Conv.why_slower(w.shape, w.dtype, rest[-1], False) for w in likes)
+        likes = examples(weight)
+        is_slower = any(products.why_slower(w.shape, w.dtype, rest[-1], False) for w in likes)
         return _core.onednn_version() and not is_slower and Instruction("conv", operands, "conv")
     if step.compute is equivalents.activate:
         return _activation(step, *operands)
@@ -258,7 +257,7 @@ def instruction_of(node: Node) -> Instruction | None:
     if step := node.meta.get("step"):
         found = _of_step(step, node.args[: step.count])
     else:
-        name = "batch_norm" if "batch_norm" in node.meta else name_of(node)
+        name = name_of(node)
         found = name in _READERS and _READERS[name](node, name)
     fits = found and all(_fits(operand, found.kind == "attention") for operand in found.operands)
     return found if fits else None

@@ -8,6 +8,7 @@ import torch
 from torch.fx import Node
 from torch.nn import functional
 
+from dnnact.torch._ops.frozen import Freeze
 from dnnact.torch._ops.originals import package_of
 
 _WITHOUT_PARAMETERS = "relu relu6 selu silu mish sigmoid tanh hardsigmoid hardswish"
@@ -49,11 +50,11 @@ class Activation(NamedTuple):
     in_place: bool = False
 
 
-class Like(NamedTuple):
-    """What a captured weight was. No guard holds it to that."""
-
-    shape: tuple[int, ...]
-    dtype: Any
+def freeze_of(weight: Any, *others: Any) -> Freeze:
+    """Of nodes. Whoever made the graph marks the weights that are frozen."""
+    nodes = [other for other in others if isinstance(other, Node)]
+    are_inputs = all(node.meta.get("is_input", node.op == "placeholder") for node in nodes)
+    return isinstance(weight, Node) and are_inputs and weight.meta.get("frozen", False)
 
 
 def known_name(function: Any) -> str | None:
@@ -98,15 +99,8 @@ def activation_of(node: Node) -> Activation | None:
     return Activation(name, (*found[1:-1], *_CONSTANTS.get(name, ())), found[0], found[-1])
 
 
-def call_batch_norm(module: Any, x: Any, *_: Any) -> Any:
-    """The other arguments show the graph what the module reads."""
-    return module(x)
-
-
-def batch_norm_of(node: Node, rank: int | None = None) -> list[Any] | None:
-    """(x, mean, variance, weight, bias, eps), if it uses running statistics and takes that rank."""
-    if ranks := node.meta.get("batch_norm"):  # a call of `call_batch_norm`
-        return [*node.args[1:]] if rank is None or rank in ranks else None
+def batch_norm_of(node: Node) -> list[Any] | None:
+    """(x, mean, variance, weight, bias, eps), if it uses running statistics."""
     if node.target is not functional.batch_norm or not name_of(node):
         return None
     optional = {"weight": None, "bias": None, "training": False, "momentum": 0.1, "eps": 1e-5}

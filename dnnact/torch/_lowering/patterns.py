@@ -8,12 +8,12 @@ from torch.fx import Graph, Node
 
 from dnnact.torch._lowering.attention import attention_step
 from dnnact.torch._lowering.formulas import formula_ending_at
-from dnnact.torch._lowering.frozen import freeze_of
 from dnnact.torch._lowering.nodes import (
     Activation,
     activation_of,
     arguments,
     can_merge,
+    freeze_of,
     is_constant,
     is_pure,
     name_of,
@@ -31,7 +31,7 @@ def _install(step: Step) -> Node:
     with last.graph.inserting_after(last):
         node = last.graph.call_function(step.plain, step.operands)
     node.meta.update({key: step.nodes[0].meta.get(key) for key in ("owner", "in_container")})
-    node.meta.update({key: last.meta[key] for key in ("example_value", "like") if key in last.meta})
+    node.meta.update({key: last.meta[key] for key in ("example_value",) if key in last.meta})
     node.meta["step"] = step
     last.replace_all_uses_with(node)
     for old in reversed(step.nodes):
@@ -120,24 +120,6 @@ def _replace_product(node: Node, fuses: bool) -> None:
         _install(Linear([node], found))
 
 
-def _merge_gate(node: Node, is_projection: Callable[[Node], bool]) -> None:
-    """`is_projection` knows the calls that are trusted to leave each other's results alone."""
-    if name_of(node) != "mul" or node.kwargs or len(node.args) != 2:
-        return
-    for activated, up in (node.args, node.args[::-1]):
-        if not (isinstance(activated, Node) and isinstance(up, Node)) or activated is up:
-            continue
-        found = activation_of(activated)
-        if not found or found.in_place or not isinstance(found.x, Node):
-            continue
-        is_unshared = len(found.x.users) == len(activated.users) == 1
-        if is_unshared and is_projection(found.x) and is_projection(up):
-            step = Step([activated, node], [found.x, up, *found[:2]], equivalents.gate)
-            step.runs_anywhere = True
-            _install(step)
-            return
-
-
 def _replace_single(node: Node, fuses: bool) -> None:
     name = name_of(node)
     if name == "layer_norm" or name == "rms_norm":
@@ -177,15 +159,4 @@ def lower(graph: Graph, *, fuses: bool) -> list[Any]:
     _each(graph, _replace_attention, fuses)
     if fuses:
         gather_programs(graph)
-    return steps_of(graph)
-
-
-def lower_gates(graph: Graph) -> list[Any]:
-    """Only activation(gate) * up, where two children have made both from the graph's input."""
-
-    def is_projection(node: Node) -> bool:
-        is_layer = node.target == "__call__" and [*node.meta["owner"].parameters()]
-        return bool(is_layer) and node.args[1:] == (next(iter(graph.nodes)),)
-
-    _each(graph, _merge_gate, is_projection)
     return steps_of(graph)

@@ -71,8 +71,15 @@ class Program:
         else:
             result = assembly.program.run(values, None)
         if isinstance(result, list):
+            rounded = {
+                owner: precision
+                for index, precision in result.pop()
+                for node in assembly.derived_for[index]
+                for owner in _owners_of(node)
+            }
+            dtype = mode[0] or next(x.dtype for x in values if isinstance(x, torch.Tensor))
             for owner in self.owners:
-                record_of(owner).calls += 1
+                record_of(owner).calls[rounded.get(owner) or dtype] += 1
             return result
         node, reason = assembly.origins[result[0]], result[1]
         # A step counts for itself.
@@ -101,7 +108,7 @@ def _joins(node: Node, own: Instruction, stretch: dict[Node, Instruction]) -> bo
         return is_only_reader and source is not None and source.kind not in VIEWS
     if own.kind == "batch_norm":
         is_of_conv = is_only_reader and source is not None and source.kind == "conv"
-        return is_of_conv and source is not None and bool(batch_norm_of(node, source.operands[3]))
+        return is_of_conv and source is not None and bool(batch_norm_of(node))
     if own.kind in VIEWS:
         return source is not None
     # PyTorch's max pooling is several times slower on images in C order.

@@ -7,8 +7,8 @@ from typing import Any
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
-from dnnact.torch._ops.fallback import Fallback, Record, attempt, fall_back
-from dnnact.torch._private import is_autocasting, is_intercepted
+from dnnact.torch._ops.fallback import Fallback, Record, attempt
+from dnnact.torch._private import is_autocasting
 
 AUTOCAST = "autocast is on"
 # fx would write `a *= b` and `-1 ** a`, which mean something else for numbers.
@@ -54,18 +54,7 @@ class Step:
         return known[self.nodes[-1]]
 
     def run(self, record_of: Callable[[Any], Record], *values: Any) -> Any:
-        """The usual case is written out, since this runs between any two kernels."""
-        if is_intercepted() or is_autocasting() or getattr(values[0], "is_cuda", False):
-            return attempt(self._ours, self.plain, values, map(record_of, self.owners))
-        try:
-            result = self.compute(*values[: self.count])
-        except Fallback as fallback:
-            reason = str(fallback)
-        else:
-            for owner in self.owners:
-                record_of(owner).calls += 1
-            return result
-        return fall_back(reason, self.plain, values, map(record_of, self.owners))
+        return attempt(self._ours, self.plain, values, map(record_of, self.owners))
 
 
 def steps_of(graph: Graph) -> list[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from dnnact import _core
 from dnnact._cache.cache import Cache, selected_plans
@@ -201,10 +202,10 @@ def record_forward(
     tensors, prototype = _as_tensors(name, inputs)
     needs_grad = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
     if is_transformed() or (needs_grad and name == "attention"):
-        if not torch.compiler.is_compiling():
+        if not is_dynamo_compiling():
             layouts.layouts_of(name, tensors, params)
         result = composite.forward(name, tensors, for_schema(name, params))
-    elif torch.compiler.is_compiling():
+    elif is_dynamo_compiling():
         result = _call_operator(name, tensors, params, backend)
     else:
         try:

@@ -94,6 +94,10 @@ def _attention(
 ) -> Any:
     if query.dim() == 2:
         return _attention(query[None], key[None], value[None], mask, causal, scale)[0]
+    # A narrower dtype would turn its lowest values into -inf.
+    if mask is not None and mask.dtype is torch.float64 and query.dtype is not torch.float64:
+        wide = _attention(query.double(), key.double(), value.double(), mask, causal, scale)
+        return wide.to(query.dtype)
     if mask is not None:
         dtype = torch.promote_types(query.dtype, torch.float32)
         mask = mask if mask.dtype is torch.bool else mask.to(dtype)

@@ -1,6 +1,7 @@
 """dnnact's calls that stand for PyTorch's, or raise Fallback. Each gives PyTorch's strides, and has
 autograd keep no tensor that PyTorch would let its caller edit."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,10 +11,11 @@ from torch import Tensor
 from dnnact.torch._ops.fallback import STRIDED, UNFIT, Fallback, check, compute, require
 from dnnact.torch._ops.functions import call_core
 from dnnact.torch._ops.in_place import apply_in_place
-from dnnact.torch._ops.strides import dense, is_dense, restrided, result_strides
+from dnnact.torch._ops.strides import dense, is_channels_last, is_dense, restrided, result_strides
 from dnnact.torch._private import PLAIN_TYPES, has_fused_attention
 
 _HALVES = (torch.float16, torch.bfloat16)
+_FEWEST_POOLED_CHANNELS = 4
 
 
 def activate(x: Tensor, name: str, params: Sequence[Any], in_place: bool = False) -> Tensor:
@@ -24,13 +26,6 @@ def activate(x: Tensor, name: str, params: Sequence[Any], in_place: bool = False
         return compute(name, (x,), params, apply_in_place)
     strides = result_strides(name, x)
     return restrided(compute(name, (x,), params), strides)
-
-
-def gate(x: Tensor, up: Tensor, name: str, params: Sequence[Any]) -> Tensor:
-    check(x, up)
-    require(up is not None and x.shape == up.shape)
-    require(x.is_contiguous() and up.is_contiguous(), STRIDED)
-    return restrided(compute(f"gated_activation:{name}", (x, up), params), dense(x.shape))
 
 
 def softmax(x: Tensor, name: str, dim: Any) -> Tensor:
@@ -90,6 +85,27 @@ def written_norm(x: Tensor, name: str, eps: Any, dtype: Any, *parameters: Any) -
     require(is_dense(x), STRIDED)
     inputs = _copies((x, *parameters)) if _is_copied(name, x, dtype) else (x, *parameters)
     return restrided(compute(name, inputs, (eps,)), x.stride())
+
+
+def written_rms_norm(x: Tensor, weight: Tensor, eps: float, is_mixed: bool = False) -> Tensor:
+    """As transformers writes it out, in float32. A weight that `is_mixed` is in float32 too."""
+    check(x, None if is_mixed else weight)
+    require(type(eps) in (int, float) and x.dtype is not torch.float64)
+    require(is_dense(x), STRIDED)
+    inputs = _copies((x, weight)) if _is_copied("rms_norm", x, torch.float32) else (x, weight)
+    y = compute("rms_norm", inputs, (eps,))
+    return restrided(y.to(x.dtype) if is_mixed else y, x.stride())
+
+
+def max_pool(x: Tensor, *window: int | Sequence[int]) -> Tensor:
+    """The window is the kernel, the stride, the padding, the dilation and ceil_mode."""
+    check(x)
+    require(not (x.requires_grad and torch.is_grad_enabled()), "pooling needs grad")
+    require(x.dim() == 4 and x.numel())
+    # The kernel has a channel in each lane.
+    require(x.shape[1] >= _FEWEST_POOLED_CHANNELS, "PyTorch pools so few channels faster")
+    y = compute("max_pool", (x,), (*window, False), functools.partial(call_core, backend="auto"))
+    return restrided(y, dense(y.shape, is_channels_last(x)))
 
 
 def normalize(x: Tensor, name: str, shape: Sequence[int], eps: Any, *parameters: Any) -> Tensor:

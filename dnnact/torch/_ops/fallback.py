@@ -7,7 +7,7 @@ autograd is given to save.
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
@@ -16,6 +16,7 @@ from torch.autograd.graph import disable_saved_tensors_hooks, saved_tensors_hook
 
 from dnnact import _core
 from dnnact._errors import UnsupportedError
+from dnnact._types import Precision
 from dnnact.torch import _private
 from dnnact.torch._ops.functions import apply, call_core
 from dnnact.torch._private import PLAIN_TYPES, is_intercepted, is_profiling
@@ -36,15 +37,23 @@ class _Shadowed(Fallback):
     """dnnact has run as well, to give a checkpoint the tensors that it expects."""
 
 
+class Outcome(NamedTuple):
+    """Of a product. Without a `precision`, it ran in the result's dtype."""
+
+    result: Tensor
+    precision: Precision | None
+
+
 @dataclass
 class Record:
     """What became of a module's calls."""
 
-    calls: int = 0
+    # Those on dnnact, by the precision or the dtype in which they ran.
+    calls: defaultdict[str | torch.dtype, int] = field(default_factory=lambda: defaultdict(int))
     fallbacks: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
 
     def clear(self) -> None:
-        self.calls = 0
+        self.calls.clear()
         self.fallbacks.clear()
 
 
@@ -122,8 +131,9 @@ def attempt(
     except Fallback as fallback:
         why, is_shadowed = str(fallback), type(fallback) is _Shadowed
     else:
+        result, precision = result if type(result) is Outcome else (result, None)
         for record in records:
-            record.calls += 1
+            record.calls[precision or result.dtype] += 1
         return result
     if not is_shadowed:
         return fall_back(why, plain, values, records)

@@ -1,9 +1,10 @@
 """Notices that a function of PyTorch's, for which dnnact would stand, has been replaced."""
 
+import os
 import re
 from collections.abc import Iterable
 from functools import cache
-from types import BuiltinFunctionType, FunctionType, MethodDescriptorType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodDescriptorType
 from typing import Any
 
 import torch
@@ -13,7 +14,8 @@ from torch.nn import functional
 Place = tuple[Any, str]
 _SPELLINGS = {"clip": "hardtanh", "log_sigmoid": "logsigmoid", "div": "truediv div"}
 _ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv")
-_verified: dict[Place, Any] = {}
+# The function that was found there, and its code if it has any.
+_verified: dict[Place, tuple[object, CodeType | None]] = {}
 
 
 def package_of(function: Any) -> str | None:
@@ -23,6 +25,11 @@ def package_of(function: Any) -> str | None:
     if isinstance(function, BuiltinFunctionType):
         return str(function.__module__).partition(".")[0]
     return "torch" if isinstance(function, MethodDescriptorType) else None
+
+
+def is_attention(kind: type) -> bool:
+    """By its name. That decides only what is marked and counted, and never what is computed."""
+    return kind.__name__.rstrip("0123456789").endswith(("Attention", "Attn"))
 
 
 @cache
@@ -37,18 +44,29 @@ def places_of(operation: str) -> tuple[Place, ...]:
     )
 
 
+def _is_original(function: Any, space: Any, name: str) -> bool:
+    owner, _, own = getattr(function, "__qualname__", "").rpartition(".")
+    spellings = {re.sub("_|true", "", n) for n in (getattr(function, "__name__", own), name)}
+    if len(spellings) > 1 or package_of(function) not in ("torch", "transformers", "dnnact"):
+        return False
+    if isinstance(space, type) and owner not in [kind.__name__ for kind in space.__mro__]:
+        return False
+    if not isinstance(function, FunctionType):
+        return True
+    # A notebook's reload keeps the function, and gives it other code.
+    files = function.__code__.co_filename, str(function.__globals__.get("__file__"))
+    return len({os.path.basename(file).partition(".")[0] for file in files}) == 1
+
+
 def find_replaced(places: Iterable[Place]) -> str | None:
     """A reason to fall back, if any of them no longer holds what its makers put there."""
     for place in places:
-        if (function := getattr(*place)) is _verified.get(place, place):
+        function: Any = getattr(*place)
+        known, code = _verified.get(place, (None, None))
+        if function is known and (code is None or function.__code__ is code):
             continue
         space, name = place
-        owner, _, own = getattr(function, "__qualname__", "").rpartition(".")
-        spellings = (re.sub("_|true", "", n) for n in (getattr(function, "__name__", own), name))
-        is_named = len({*spellings}) == 1
-        if isinstance(space, type) and owner not in [kind.__name__ for kind in space.__mro__]:
-            is_named = False
-        if not is_named or package_of(function) not in ("torch", "transformers", "dnnact"):
+        if function is known or not _is_original(function, space, name):
             return f"{space.__name__}.{name} has been replaced"
-        _verified[place] = function
+        _verified[place] = function, getattr(function, "__code__", None)
     return None

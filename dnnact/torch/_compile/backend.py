@@ -1,9 +1,8 @@
 """The backend of `torch.compile(model, backend="dnnact")`."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
-from itertools import repeat
 from operator import attrgetter
 from types import FunctionType
 from typing import Any
@@ -15,31 +14,19 @@ from torch.utils.checkpoint import checkpoint
 
 from dnnact._errors import describe
 from dnnact._interop.packed import check_precision
-from dnnact.torch._lowering.frozen import Notes
+from dnnact.torch._compile import dynamo
+from dnnact.torch._compile.counts import Counts, counts_on
 from dnnact.torch._lowering.nodes import name_of
 from dnnact.torch._lowering.patterns import lower
+from dnnact.torch._lowering.programs import PROGRAMS
 from dnnact.torch._lowering.steps import to_function
+from dnnact.torch._ops import frozen
 from dnnact.torch._ops.fallback import Record
-from dnnact.torch._ops.originals import find_replaced, places_of
-from dnnact.torch._private import examples, guard_forward, guard_training
+from dnnact.torch._ops.frozen import Freeze
+from dnnact.torch._ops.originals import find_replaced, is_attention, places_of
+from dnnact.torch._private import examples
 
-RECORDS = "_dnnact_records"
-# The owner whose fallbacks are the operations that the graphs have left to PyTorch.
-LEFT = "left"
-
-
-class Records(Notes):
-    """By owner. Models of one class share a graph, so they lie on its first parameter."""
-
-    def __missing__(self, owner: Any) -> Record:
-        record: Record = self.setdefault(owner, Record())
-        return record
-
-    @staticmethod
-    def on(parameter: Tensor) -> "Records":
-        if type(records := vars(parameter).get(RECORDS)) is not Records:
-            records = vars(parameter)[RECORDS] = Records()
-        return records
+_MOST_EXACT_FIRST: list[Freeze] = [False, True, "bfloat16", "int8"]
 
 
 def _checkpoint(body: GraphModule, *args: Any, **options: Any) -> Any:
@@ -64,10 +51,14 @@ def _note_modules(graph: Graph) -> None:
     containers = {key for stack in stacks.values() for key, _ in stack[:-1]}
     for kind in {kind for stack in stacks.values() for _, (_, kind) in stack}:
         if isinstance(getattr(kind, "forward", None), FunctionType):
-            guard_forward(kind)
+            dynamo.guard_forward(kind)
+    root = dynamo.class_of_frame()
     for node, stack in stacks.items():
-        if stack:
-            node.meta["owner"] = stack[-1][0], stack[-1][1][1].__name__
+        path, (_, kind) = stack[-1] if stack else ("", ("", root))
+        if kind:
+            # The small steps of an attention module do not make its attention dnnact's.
+            is_own = not is_attention(kind) or name_of(node) == "scaled_dot_product_attention"
+            node.meta["owner"] = path, kind.__name__ if is_own else ""
         node.meta["in_container"] = not stack or stack[-1][0] in containers
 
 
@@ -87,15 +78,7 @@ def compile_graph(
             f" got {describe(options)}"
         )
     check_precision("backend 'dnnact'", precision)
-    freeze = precision or freeze
-
-    def choose(weights: Callable[[], Sequence[Tensor]]) -> Any:
-        # Only `optimize` can see that an inference tensor has been loaded.
-        if freeze and any(map(Tensor.is_inference, weights())) and not torch.is_grad_enabled():
-            return None
-        return freeze
-
-    return lower_graph(module, inputs, choose)
+    return lower_graph(module, inputs, freeze=precision or freeze)
 
 
 def _with_parameters_lifted(module: GraphModule) -> tuple[GraphModule, tuple[Tensor, ...]]:
@@ -118,16 +101,39 @@ def _left_to_pytorch(graph: Graph) -> Counter[str]:
     return Counter(getattr(n.target, "__name__", str(n.target)) for n in nodes if examples(n))
 
 
+def _find_freezes(parameters: Sequence[Tensor], freeze: Freeze | None) -> dict[int, Freeze]:
+    """By the id of each weight. Guards hold the graph to what this reads of their modules."""
+    weights = {id(parameter) for parameter in parameters if parameter.dim() > 1}
+    found: dict[int, Freeze] = {}
+    for traced in dynamo.traced_modules():
+        owned = weights.intersection(map(id, traced.module.parameters(recurse=False)))
+        # A table has no say in the precision of an output layer that is tied to it.
+        if not owned or isinstance(traced.module, nn.Embedding):
+            continue
+        dynamo.guard_attribute(traced, "training")
+        if freeze is None:
+            dynamo.guard_attribute(traced, frozen.SETTING)
+            wanted = frozen.freeze_of(traced.module)
+        else:
+            wanted = not traced.module.training and freeze
+        for weight in owned:
+            found[weight] = min(found.get(weight, wanted), wanted, key=_MOST_EXACT_FIRST.index)
+    return dict.fromkeys(weights, freeze or False) | found
+
+
 def lower_graph(
-    module: GraphModule, inputs: Sequence[Any], choose: Callable[[Any], Any]
+    module: GraphModule,
+    inputs: Sequence[Any],
+    *,
+    freeze: Freeze | None = None,
+    counts: Counts | None = None,
 ) -> Callable[..., Any]:
-    """Each call gives `choose` a function for the weights of the modules in eval mode. It says how
-    those are frozen: all alike, each in a tuple, or None if they cannot be."""
+    """The bare backend gives `freeze`. `optimize` gives `counts`, and each module has a setting."""
     module, lifted = _with_parameters_lifted(module)
     nodes, inputs = [*module.graph.nodes], [*inputs, *lifted]
     parameters = [i for i, value in enumerate(inputs) if isinstance(value, nn.Parameter)]
-    placeholders = [node for node in nodes if node.op == "placeholder"]
-    weights = [i for i in parameters if inputs[i].dim() > 1 and not guard_training(placeholders[i])]
+    freezes = _find_freezes([inputs[i] for i in parameters], freeze)
+    chosen = {i: own for i in parameters if (own := freezes.get(id(inputs[i])))}
     places = {place for node in nodes if (name := name_of(node)) for place in places_of(name)}
     # Under a mode Dynamo runs the plain code, and a checkpoint must save the same things then.
     needs_grad = any(
@@ -136,28 +142,34 @@ def lower_graph(
     _make_checkpoints_real(module)
     _note_modules(module.graph)
 
-    @lru_cache(4)
-    def lowered(freezes: Any) -> tuple[Callable[..., Any], list[Any], Counter[str]]:
+    @functools.cache
+    def lowered(freezes: bool) -> tuple[Callable[..., Any], list[Any], Counter[str]]:
         graph, copies = Graph(), dict[Any, Any]()
         graph.output(graph.graph_copy(module.graph, copies))
-        for i, freeze in zip(
-            weights, freezes if type(freezes) is tuple else repeat(freezes), strict=False
-        ):
-            copies[placeholders[i]].meta["frozen"] = freeze
+        for i, node in enumerate(node for node in nodes if node.op == "placeholder"):
+            copies[node].meta["frozen"] = freezes and chosen.get(i, False)
         steps = lower(graph, fuses=not needs_grad)
         left = _left_to_pytorch(graph)
         return to_function(graph), steps, left
 
+    def counts_for(args: Sequence[Any]) -> Counts:
+        return counts or (counts_on(args[parameters[0]]) if parameters else Counts())
+
     def run(*args: Any) -> Any:
         args += lifted
-        records = Records.on(args[parameters[0]]) if parameters else Records()
+        own = counts_for(args)
+        own.note_run()
+
+        def record_of(owner: Any) -> Record:
+            return own.programs if owner == PROGRAMS else own.modules[owner and owner[1]]
 
         def count(reason: str, steps: Sequence[Any]) -> None:
             for owner in [owner for step in steps for owner in step.owners] or [None]:
-                records[owner].fallbacks[reason] += 1
+                record_of(owner).fallbacks[reason] += 1
 
-        freezes = choose(lambda: [*map(args.__getitem__, weights)])
-        function, steps, left = lowered(freezes or False)
+        # Only `optimize` can see that an inference tensor has been loaded.
+        is_unseen = bool(freeze) and any(args[i].is_inference() for i in chosen)
+        function, steps, left = lowered(not is_unseen)
         if reason := find_replaced(places):
             count(reason, steps)
             # The graph's code calls functions by name, and would apply a traced wrapper again.
@@ -165,14 +177,14 @@ def lower_graph(
         if needs_grad:
             count("a compiled graph needs grad", steps)
             return module.forward(*args)
-        if freezes is None:
+        if is_unseen and not torch.is_grad_enabled():
             all_steps = [own for step in lowered(True)[1] for own in getattr(step, "steps", [step])]
             count(
                 "an inference tensor is not packed",
                 [s for s in all_steps if getattr(s, "freeze", 0)],
             )
-        for name, calls in left.items():
-            records[LEFT].fallbacks[name] += calls
-        return function(module, records.__getitem__, *args)
+        own.left_to_pytorch.update(left)
+        return function(module, record_of, *args)
 
+    counts_for(inputs).graphs += 1
     return run

@@ -4,12 +4,11 @@ import contextlib
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor, nn
-from torch.fx import Node
 
 from dnnact import _core
 from dnnact._interop.packed import PackedWeight
@@ -18,14 +17,30 @@ from dnnact.torch._private import weight_norm
 
 # Whether a weight is frozen, or the precision at which it is.
 Freeze: TypeAlias = bool | Precision
-# A packed weight, and the bias that goes with it unless the plain one does. None leaves both plain.
-Frozen: TypeAlias = tuple[PackedWeight, Tensor | None] | None
+# Of a module that has parameters of its own. It holds a Freeze.
+SETTING = "_dnnact_freeze"
 # On the first parameter, to die with it. A weak reference would make `swap_tensors` refuse.
 _ATTRIBUTE = "_dnnact_derived"
 # For fewer, a plain weight is as fast as an exact packed one, and needs no second copy.
 FEWEST_PACKED_ROWS = 96
 # A smaller weight gains nothing at a lower precision, since x must be converted for it.
 _LEAST_COLUMNS, _LEAST_DEPTH = 16, 64
+
+
+class Copy(NamedTuple):
+    """A packed weight, and the bias that goes with it unless the plain one does."""
+
+    weight: PackedWeight
+    bias: Tensor | None
+    precision: Precision | None
+
+
+# None leaves the weight and the bias plain.
+Frozen: TypeAlias = Copy | None
+
+
+def _copy(packed: PackedWeight | None, bias: Tensor | None = None) -> Frozen:
+    return Copy(packed, bias, packed.precision) if packed else None
 
 
 class Notes(dict[Any, Any]):
@@ -37,11 +52,13 @@ class Notes(dict[Any, Any]):
         return OrderedDict, ()
 
 
-def freeze_of(weight: Any, *others: Any) -> Freeze:
-    """Of nodes. Whoever made the graph marks the weights that are frozen."""
-    nodes = [other for other in others if isinstance(other, Node)]
-    are_inputs = all(node.meta.get("is_input", node.op == "placeholder") for node in nodes)
-    return isinstance(weight, Node) and are_inputs and weight.meta.get("frozen", False)
+def set_freeze(module: nn.Module, freeze: Freeze) -> None:
+    if freeze and next(module.parameters(recurse=False), None) is not None:
+        vars(module)[SETTING] = freeze
+
+
+def freeze_of(module: nn.Module) -> Freeze:
+    return not module.training and module.__dict__.get(SETTING, False)
 
 
 def drop_if_moved(weight: Tensor) -> None:
@@ -80,6 +97,7 @@ class Derivation(NamedTuple):
     store: Callable[..., Frozen]
 
     @classmethod
+    @lru_cache(256)
     def by(cls, make: Callable[..., Frozen], *settings: Any, fewest_rows: int = 0) -> "Derivation":
         use = f"{make.__name__}{settings}"
         return cls(use, fewest_rows, partial(_store, partial(make, *settings)))
@@ -107,8 +125,7 @@ def _packed(weight: Tensor, precision: Precision | None, low: Any) -> PackedWeig
 
 
 def _matrix(precision: Precision | None, low: Any, transposes: bool, weight: Tensor) -> Frozen:
-    packed = _packed(weight.t() if transposes else weight, precision, low)
-    return (packed, None) if packed else None
+    return _copy(_packed(weight.t() if transposes else weight, precision, low))
 
 
 def _matrices(precision: Precision | None, low: Any, *parameters: Any) -> Frozen:
@@ -120,9 +137,9 @@ def _matrices(precision: Precision | None, low: Any, *parameters: Any) -> Frozen
             return None
     packed = _packed(torch.cat(weights), precision, low)
     if all(bias is None for bias in biases):
-        return (packed, None) if packed else None
+        return _copy(packed)
     filled = [w.new_zeros(len(w)) if b is None else b for w, b in zip(weights, biases, strict=True)]
-    return (packed, torch.cat(filled).to(low or weights[0].dtype)) if packed else None
+    return _copy(packed, torch.cat(filled).to(low or weights[0].dtype))
 
 
 def for_product(freeze: Freeze, low: Any, transposes: bool = False, count: int = 1) -> Derivation:
@@ -156,7 +173,7 @@ def _filters(precision: Precision | None, low: Any, eps: Any, weight: Tensor, *n
     if weight.shape[1] == 1:
         precision = None  # rounding a depthwise layer's images takes longer than its products
     packed = _packed(weight, precision, dtype) or _packed(weight, None, dtype)
-    return (packed, offset) if packed else None
+    return _copy(packed, offset)
 
 
 def for_convolution(freeze: Freeze, low: Any, eps: float | None = None) -> Derivation:

@@ -5,20 +5,16 @@ and every reference to it carry over untouched.
 """
 
 import functools
-import importlib
 import inspect
 import types
 import warnings
 from typing import Any, cast
 
-from torch import Tensor, jit, nn
+from torch import Tensor, nn
 
 from dnnact._errors import describe
-from dnnact.torch._capture.bytecode import argument_count
-from dnnact.torch._capture.method import Forward, forward_of
-from dnnact.torch._lowering.frozen import Freeze
-from dnnact.torch._nn import activations, rows
-from dnnact.torch._nn.activations import ORIGINAL
+from dnnact.torch._layers import activations, rows
+from dnnact.torch._layers.activations import ORIGINAL
 from dnnact.torch._ops.originals import package_of
 from dnnact.torch._private import fuser_methods
 
@@ -98,31 +94,8 @@ def unswap(module: nn.Module) -> None:
             state.pop(key, None)
         for key, (value, binds) in had.items():
             state[key] = types.MethodType(value, module) if binds else value
-    elif kind is _QuickGelu:
-        module.__class__ = importlib.import_module("transformers.activations").QuickGELUActivation
     elif plain := _DROP_INS.get(kind):
         module.__class__ = plain
-
-
-def new_forward(
-    module: nn.Module, freeze: Freeze, gates_only: bool = False, compiles: bool = False
-) -> Forward | None:
-    """One that could be installed, unless its `forward` is wrapped or cannot be captured."""
-    is_taken = "forward" in vars(module) or "__prepare_scriptable__" in vars(module)
-    if is_taken or isinstance(module, jit.ScriptModule | activations.DropIn):
-        return None
-    count = argument_count(module)
-    return Forward(module, freeze, count, gates_only, compiles) if count or compiles else None
-
-
-def take_forward(module: nn.Module) -> None:
-    if forward := forward_of(module):
-        forward.remove_from(module)
-
-
-def _rebuild(kind: Any) -> nn.Module:
-    """Pickles of 3bee022 and b4a235d make a patched MLP with this."""
-    return Forward(object.__new__(kind), False, 1, True).install()
 
 
 def _fuse_plain(fuser: Any, is_qat: bool, *modules: nn.Module) -> Any:
@@ -158,10 +131,7 @@ class PatchHandle:
     def undo(self) -> None:
         """Put the original classes back. A second call does nothing."""
         while self._swapped:
-            module = self._swapped.pop()
-            if (forward := forward_of(module)) and forward.gates_only:
-                take_forward(module)
-            unswap(module)
+            unswap(self._swapped.pop())
 
     def __repr__(self) -> str:
         return f"<dnnact patch of {len(self._swapped)} modules>"
@@ -184,12 +154,11 @@ def swap_activations(model: nn.Module) -> list[nn.Module]:
 
 
 def patch(model: nn.Module) -> PatchHandle:
-    """Swap the activation modules that dnnact can match exactly, and fuse Llama-style gates."""
+    """Swap the activation modules that dnnact can match exactly."""
     check_model("patch", model)
     handle, changed = PatchHandle(), {*swap_activations(model)}
     for name, module in model.named_modules():
-        new = len([*module.children()]) > 2 and new_forward(module, False, gates_only=True)
-        if module in changed or (new and new.lowered(0)[1] and new.install() is module):
+        if module in changed:
             handle._swapped.append(module)
             handle.replaced.append(name)
     if not handle.replaced:

@@ -4,37 +4,38 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from dnnact.torch._nn.activations import DropIn
-from dnnact.torch._ops.equivalents import normalize, softmax
+from dnnact.torch._layers import known
+from dnnact.torch._layers.activations import DropIn
 
 __all__ = ["LayerNorm", "LogSoftmax", "RMSNorm", "Softmax"]
 
 
-class _Softmax(DropIn):
-    def _compute(self, x: Tensor) -> Tensor:
-        return softmax(x, self._name, self.dim)
-
-
-class Softmax(_Softmax, nn.Softmax):
+class Softmax(DropIn, nn.Softmax):
     _name = "softmax"
 
+    def _compute(self, x: Tensor) -> Tensor:
+        return known.softmax(self, x)
 
-class LogSoftmax(_Softmax, nn.LogSoftmax):
+
+class LogSoftmax(DropIn, nn.LogSoftmax):
     _name = "log_softmax"
+
+    def _compute(self, x: Tensor) -> Tensor:
+        return known.log_softmax(self, x)
 
 
 class LayerNorm(DropIn, nn.LayerNorm):
     _name = "layer_norm"
 
     def _compute(self, x: Tensor) -> Tensor:
-        return normalize(x, self._name, self.normalized_shape, self.eps, self.weight, self.bias)
+        return known.layer_norm(self, x)
 
 
 class RMSNorm(DropIn, nn.RMSNorm):
     _name = "rms_norm"
 
     def _compute(self, x: Tensor) -> Tensor:
-        return normalize(x, self._name, self.normalized_shape, self.eps, self.weight)
+        return known.rms_norm(self, x)
 
     def forward(self, x: Tensor) -> Any:  # PyTorch's name for the argument
         return super().forward(x)

@@ -1,11 +1,10 @@
-"""Attention in transformers' models, whose `forward` is too rich to be captured.
+"""Attention in transformers' models.
 
 They look their attention function up by the name "sdpa". That name also chooses their masks, so it
 stays. Its function is wrapped, and the wrapper acts only for modules that `optimize` has marked.
 """
 
 import functools
-import inspect
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -14,11 +13,12 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.compiler import is_dynamo_compiling
 from torch.nn import functional
 
 from dnnact.torch._ops import equivalents
 from dnnact.torch._ops.fallback import attempt, fall_back, record_of
-from dnnact.torch._ops.originals import find_replaced, package_of
+from dnnact.torch._ops.originals import find_replaced, is_attention, package_of
 from dnnact.torch._private import in_compiled_call
 
 _MARK, _TABLE, _SDPA = (
@@ -26,6 +26,7 @@ _MARK, _TABLE, _SDPA = (
     "ALL_ATTENTION_FUNCTIONS",
     "scaled_dot_product_attention",
 )
+NOT_THROUGH_SDPA = "it computes attention without transformers' 'sdpa' function"
 _module: ContextVar[nn.Module] = ContextVar("dnnact.attention")
 
 
@@ -75,7 +76,7 @@ def _wrapped(original: FunctionType) -> Callable[..., Any]:
 
     @functools.wraps(original)
     def forward(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or in_compiled_call() or not hasattr(module, _MARK):
+        if is_dynamo_compiling() or in_compiled_call() or _MARK not in module.__dict__:
             return original(module, *args, **kwargs)
         token = _module.set(module)
         try:
@@ -104,13 +105,8 @@ class Mark:
         return Mark, ()
 
 
-def is_attention(module: nn.Module) -> bool:
-    forward = inspect.unwrap(inspect.getattr_static(type(module), "forward"))
-    return isinstance(forward, FunctionType) and _TABLE in forward.__code__.co_names
-
-
 def mark(module: nn.Module) -> None:
-    if is_attention(module):
+    if is_attention(type(module)) or hasattr(module, "is_causal"):
         vars(module)[_MARK] = Mark()
 
 
@@ -120,6 +116,8 @@ def unmark(module: nn.Module) -> None:
 
 def why_not(module: nn.Module) -> str | None:
     """Of an attention module that has not run."""
+    if _TABLE not in vars(sys.modules.get(type(module).__module__, sys)):
+        return NOT_THROUGH_SDPA
     chosen = getattr(getattr(module, "config", None), "_attn_implementation", "sdpa")
     if chosen != "sdpa":
         return f"its attn_implementation is {chosen!r}, not 'sdpa'"

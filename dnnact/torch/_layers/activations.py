@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 
 from dnnact._ops.binding import bind
 from dnnact._ops.traits import name_of
 from dnnact._types import Op
-from dnnact.torch._capture.method import refuse_scripting
+from dnnact.torch._layers.replacement import refuse_scripting
 from dnnact.torch._ops import composite
 from dnnact.torch._ops.equivalents import activate
 from dnnact.torch._ops.fallback import Fallback, attempt, check, compute, record_of, require
@@ -66,9 +67,8 @@ class DropIn(nn.Module):
         cls._base = cls.__mro__[cls.__mro__.index(DropIn) + 1]
 
     def _original(self) -> Any:
-        # Pickles of 3bee022 and b4a235d have None for the `act` of transformers' classes.
         state = self.__dict__
-        return state[ORIGINAL][0] if ORIGINAL in state and state.get("act", True) else self._base
+        return state[ORIGINAL][0] if ORIGINAL in state else self._base
 
     def _places(self) -> tuple[Place, ...]:
         return _places(self._original(), self._name)
@@ -85,7 +85,7 @@ class DropIn(nn.Module):
 
     def forward(self, input: Tensor) -> Any:
         # A compiler must see PyTorch's operations to fuse them.
-        if torch.compiler.is_compiling() or in_compiled_call():
+        if is_dynamo_compiling() or in_compiled_call():
             return self._plain(input)
         in_place = self.__dict__.get("inplace", False)
         return attempt(self._ours, self._plain, (input,), (record_of(self),), in_place)
@@ -192,7 +192,7 @@ class RReLU(Elementwise, nn.RReLU):
 
     def forward(self, input: Tensor) -> Any:
         # A checkpoint must draw the same random numbers under any mode.
-        if not (torch.compiler.is_compiling() or is_exporting()) and is_intercepted():
+        if not (is_dynamo_compiling() or is_exporting()) and is_intercepted():
             with contextlib.suppress(Fallback):
                 return self._ours(input)
         return super().forward(input)

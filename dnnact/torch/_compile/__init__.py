@@ -1,0 +1,1 @@
+"""`compile=True`, and the backend of `torch.compile`."""

@@ -1,0 +1,105 @@
+"""`optimize(model, compile=True)`: a module's `forward`, with graphs of its own."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+from torch import nn
+from torch.fx import GraphModule
+
+from dnnact.torch._compile import dynamo, gate
+from dnnact.torch._compile.backend import lower_graph
+from dnnact.torch._compile.counts import Counts
+from dnnact.torch._ops.fallback import Fallback, record_of
+
+UNCOMPILED = object()
+# When this module of transformers is traced, it collects hidden states in a global. That is safe
+# within one graph. Across a graph break, other threads would find it half filled.
+_COLLECTOR = "transformers.utils.output_capturing"
+
+
+class _AnotherHasBuilt(Exception):
+    """While this call waited, another thread built a graph, which may be the one that it needs."""
+
+
+def _call(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return type(module).forward(module, *args, **kwargs)
+
+
+class _Graphs:
+    """What Dynamo holds on to. It must not lead back to the model."""
+
+    def __init__(self, counts: Counts) -> None:
+        self._counts, self._builds = counts, 0
+        # Dynamo counts graphs by code object. Its globals get each graph's function.
+        names = {"__name__": __name__, "__builtins__": __builtins__}
+        self._entry = FunctionType(_call.__code__.replace(), names)
+        self._compiler = dynamo.Compiler(self._entry, self._lower, self._build)
+        self.call, self.discard = self._compiler.call, self._compiler.discard
+
+    def _lower(self, graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        return lower_graph(graph, inputs, counts=self._counts)
+
+    def _build(self, frame: dynamo.Frame, trace: Callable[[], Any]) -> Any:
+        """Dynamo has no graph for this frame. In the entry's, the call has had no effect yet."""
+        if frame.f_globals.get("__name__") == _COLLECTOR:
+            return dynamo.run_frame_as_it_is()
+        is_entry, builds = frame.f_code is self._entry.__code__, self._builds
+        with gate.closed() as is_alone:
+            if is_entry and self._builds != builds:
+                raise _AnotherHasBuilt
+            if is_entry and not is_alone:
+                raise Fallback("another thread's long call kept a graph from being built")
+            if not is_alone:
+                return dynamo.run_frame_as_it_is()
+            self._builds += 1
+            return trace()
+
+
+class Compiled:
+    def __init__(self) -> None:
+        self.counts = Counts()
+        self._graphs: _Graphs | None = None
+        self._refusal: str | None = None
+
+    def run(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Gives UNCOMPILED, and counts the reason, if the caller is to run the module itself."""
+        runs = self.counts.runs_in_this_thread()
+        try:
+            result = self._run(module, args, kwargs)
+        except (Fallback, dynamo.failure()) as error:
+            if self.counts.runs_in_this_thread() != runs:
+                raise
+            # If the arguments are at fault, the plain code raises PyTorch's own error.
+            failed = f"torch.compile failed with {type(error).__name__}"
+            record_of(module).fallbacks[str(error) if type(error) is Fallback else failed] += 1
+            return UNCOMPILED
+        if self.counts.runs_in_this_thread() == runs:
+            reason = "torch.compile made no graph, or has reached its limit of them"
+            record_of(module).fallbacks[reason] += 1
+        return result
+
+    def _run(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        graphs = self._graphs or self._start()
+        while True:
+            try:
+                return graphs.call(module, args, kwargs)
+            except _AnotherHasBuilt:
+                continue
+
+    def _start(self) -> _Graphs:
+        if self._refusal is None:
+            # No other thread may make them too, or fork while Dynamo is being imported.
+            with gate.closed():
+                try:
+                    self._graphs = self._graphs or self._make_graphs()
+                    return self._graphs
+                except RuntimeError as error:
+                    self._refusal = f"torch.compile is not available: {error}"
+        raise Fallback(self._refusal)
+
+    def _make_graphs(self) -> _Graphs:
+        graphs = _Graphs(self.counts)
+        weakref.finalize(self, graphs.discard).atexit = False
+        return graphs

@@ -1,1 +1,0 @@
-"""Drop-in modules, and `patch`, which swaps them in."""
