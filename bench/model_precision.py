@@ -14,7 +14,15 @@ import transformers
 
 import dnnact.torch
 from bench import engines
-from bench.model_timing import FirstOutput, exported, seconds_of, shares, take_turns, ways_of
+from bench.model_timing import (
+    FirstOutput,
+    in_onnx,
+    seconds_of,
+    shares,
+    standalone_calls,
+    take_turns,
+    ways_of,
+)
 from tests.support.int8 import relative_error
 from tests.support.pretrained import (
     BERT,
@@ -90,7 +98,7 @@ def _ctranslate2(source: str):
 
 
 def _engines(source: str, model, x) -> dict:
-    file, feeds = exported(model, x), {"x": x.numpy()}
+    file, feeds = in_onnx(model, x), {"x": x.numpy()}
     samples = text_tokens(source, _CALIBRATION_ROWS, x.shape[1], _MANUAL).numpy()
     sessions = {
         "ONNX Runtime, float32": engines.onnxruntime(file),
@@ -107,7 +115,8 @@ def _engines(source: str, model, x) -> dict:
 
 def _measured(calls: dict, errors: dict, options) -> dict:
     seconds = take_turns(calls, options.rounds)
-    return {"seconds": seconds, "errors": errors, "shares": shares(calls["int8+compile"])}
+    found = {way: shares(calls[way]) for way in ("int8+export", "int8+compile") if way in calls}
+    return {"seconds": seconds, "errors": errors, "shares": found}
 
 
 def _text(source: str, size: tuple[int, int], options) -> dict:
@@ -115,6 +124,7 @@ def _text(source: str, size: tuple[int, int], options) -> dict:
     model, x = FirstOutput(load(source)).eval(), text_tokens(source, *size)
     ways = ways_of(model, *_WAYS)
     calls = {name: functools.partial(way, x) for name, way in ways.items()}
+    calls |= standalone_calls(model, x, None, "bfloat16", "int8")
     calls |= {} if options.quick else _engines(source, model, x)
     with torch.inference_mode():
         expected = model(x)
@@ -127,8 +137,9 @@ def _images(make, batch: int, options) -> dict:
     model, x = FirstOutput(make()).eval(), torch.randn(batch, 3, 224, 224)
     ways = ways_of(model, "freeze+compile", "bfloat16+compile")
     calls = {name: functools.partial(way, x) for name, way in ways.items()}
+    calls |= standalone_calls(model, x, None, "bfloat16")
     if not options.quick:
-        run = engines.openvino(exported(model, x), "bf16")
+        run = engines.openvino(in_onnx(model, x), "bf16")
         calls["OpenVINO, bfloat16"] = lambda: run({"x": x.numpy()})[0]
     with torch.inference_mode():
         expected = model(x)

@@ -6,6 +6,7 @@ from pathlib import Path
 from bench.report import conditions, table
 
 _FLOAT32 = ("ONNX Runtime", "OpenVINO", "Inductor")
+_FLOAT32_BESIDE_INT8 = ("ONNX Runtime, float32", "OpenVINO, float32")
 _INT8 = (
     "ONNX Runtime, dynamic",
     "OpenVINO, calibrated",
@@ -15,6 +16,7 @@ _INT8 = (
 _PEERS = {
     "eager": ["eager"],
     "the fastest float32 engine": _FLOAT32,
+    "the faster of ONNX Runtime and OpenVINO in float32": _FLOAT32_BESIDE_INT8,
     "the fastest int8 engine": _INT8,
     "OpenVINO in bfloat16": ["OpenVINO, bfloat16"],
 }
@@ -22,14 +24,22 @@ _PEERS = {
 _MEANS = [
     *(
         ("Text and images", "inference", "", way, "eager")
-        for way in ("optimize", "freeze", "freeze+compile", "backend")
+        for way in ("optimize", "freeze", "freeze+compile", "backend", "export")
     ),
-    ("Text", "inference", "tokens", "freeze+compile", "the fastest float32 engine"),
-    ("Images", "inference", "224", "freeze+compile", "the fastest float32 engine"),
-    *(("Text", "precision", "", way, "eager") for way in ("int8", "int8+compile")),
+    *(
+        (label, "inference", word, way, "the fastest float32 engine")
+        for label, word in (("Text", "tokens"), ("Images", "224"))
+        for way in ("freeze+compile", "export")
+    ),
+    *(("Text", "precision", "", way, "eager") for way in ("int8", "int8+compile", "int8+export")),
+    ("Text", "precision", "", "export", "the faster of ONNX Runtime and OpenVINO in float32"),
     ("Text", "precision", "", "int8+compile", "the fastest int8 engine"),
-    ("Text", "precision", "", "bfloat16+compile", "OpenVINO in bfloat16"),
-    ("Images", "precision images", "", "bfloat16+compile", "OpenVINO in bfloat16"),
+    ("Text", "precision", "", "int8+export", "the fastest int8 engine"),
+    *(
+        (label, group, "", way, "OpenVINO in bfloat16")
+        for label, group in (("Text", "precision"), ("Images", "precision images"))
+        for way in ("bfloat16+compile", "bfloat16+export")
+    ),
     ("`generate`", "generate", "", "optimize", "eager"),
     *(("Every dtype", "dtypes", "", way, "eager") for way in ("optimize", "freeze+compile")),
     ("A training step", "training", "", "optimize", "eager"),
@@ -37,7 +47,8 @@ _MEANS = [
 _LEGEND = (
     "`optimize` is that call with no keyword. `freeze` adds `freeze=True`, `bfloat16` and `int8`"
     " add that `precision`, and `+compile` adds `compile=True`. `backend` is"
-    ' `torch.compile(backend="dnnact")` with frozen weights and fixed shapes.'
+    ' `torch.compile(backend="dnnact")` with frozen weights and fixed shapes. `export` is a'
+    " standalone model with free sizes, called on a NumPy array."
 )
 
 
@@ -97,18 +108,19 @@ def markdown(results: dict) -> str:
     for row in _group(results, "precision task"):
         lines = [[way, *(f"{s:.1%}" for s in own.values())] for way, own in row["scores"].items()]
         parts.append(table([row["name"], *row["scores"]["eager"]], lines))
-    for row in _group(results, "precision packing"):
+    for row in _group(results, "precision packing") + _group(results, "files"):
         lines = [[way, *(f"{v:.2f}" for v in own.values())] for way, own in row["ways"].items()]
-        parts.append(table([row["name"], *row["ways"]["int8"]], lines))
+        parts.append(table([row["name"], *next(iter(row["ways"].values()))], lines))
     parts += [
         _times(rows)
         for g in ("inference", "generate", "training", "dtypes")
         if (rows := _group(results, g))
     ]
-    for group, way in [("inference", "freeze+compile"), ("precision", "int8+compile")]:
-        if rows := [r for r in results["rows"] if "shares" in r and r["group"].startswith(group)]:
-            lines = [[row["name"], *(f"{s:.0%}" for s in row["shares"].values())] for row in rows]
-            parts.append(table([f"Where the time goes in `{way}`", *rows[0]["shares"]], lines))
+    for way in ("export", "freeze+compile", "int8+export", "int8+compile"):
+        rows = [row for row in results["rows"] if way in row.get("shares", ())]
+        lines = [[row["name"], *(f"{s:.0%}" for s in row["shares"][way].values())] for row in rows]
+        if rows:
+            parts.append(table([f"Where the time goes in `{way}`", *rows[0]["shares"][way]], lines))
     if rows := _group(results, "start-up"):
         for title, key in (("First call, s", "seconds"), ("Peak resident memory, MiB", "MiB")):
             lines = [
@@ -121,9 +133,9 @@ def markdown(results: dict) -> str:
 # The label, the colour and the marker.
 _POINTS = {
     "eager": ("PyTorch", "#b2182b", "o"),
-    "freeze+compile": ("dnnact, float32", "#08519c", "o"),
-    "bfloat16+compile": ("dnnact, bfloat16", "#08519c", "D"),
-    "int8+compile": ("dnnact, int8", "#08519c", "s"),
+    "export": ("dnnact, float32", "#08519c", "o"),
+    "bfloat16+export": ("dnnact, bfloat16", "#08519c", "D"),
+    "int8+export": ("dnnact, int8", "#08519c", "s"),
     "ONNX Runtime, float32": ("ONNX Runtime, float32", "#252525", "o"),
     "ONNX Runtime, dynamic": ("ONNX Runtime, int8", "#252525", "s"),
     "OpenVINO, float32": ("OpenVINO, float32", "#969696", "o"),
@@ -152,7 +164,7 @@ def chart(results: dict, path: Path) -> None:
     axes.set(xlim=(-0.15, 50), ylim=(0, None), xlabel="Error of the last hidden state")
     axes.yaxis.set_major_formatter("{x:g}x")
     axes.set_ylabel("Speed over eager PyTorch")
-    axes.set_title(f"MiniLM and BERT on {results['machine']}; dnnact with compile=True", fontsize=9)
+    axes.set_title(f"MiniLM and BERT on {results['machine']}, each exported", fontsize=9)
     axes.grid(color="#eeeeee")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right center", frameon=False, fontsize=9)

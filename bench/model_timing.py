@@ -1,6 +1,7 @@
 """Timing whole models, and getting them to the other engines."""
 
 import copy
+import functools
 import io
 import random
 import time
@@ -37,6 +38,16 @@ def ways_of(model, *names: str) -> dict:
     return {"eager": model} | {name: optimized(copy.deepcopy(model), name) for name in names}
 
 
+def standalone_calls(model, x, *precisions: str | None) -> dict:
+    """On a NumPy array, as the engines are called. The ways are named "export" or "int8+export"."""
+    return {
+        "+".join(filter(None, [precision, "export"])): functools.partial(
+            dnnact.torch.export(model, (x,), precision=precision), x.numpy()
+        )
+        for precision in precisions
+    }
+
+
 def shares(call) -> dict[str, float]:
     """From dnnact's own timing, since PyTorch's profiler would double a short row's time."""
     with dnnact.Cache() as cache:
@@ -53,7 +64,7 @@ def shares(call) -> dict[str, float]:
     return {part: round(seconds / found.total(), 3) for part, seconds in found.items()}
 
 
-def exported(model, x) -> bytes:
+def in_onnx(model, x) -> bytes:
     file = io.BytesIO()
     torch.onnx.export(model, (x,), file, input_names=["x"], dynamo=False)
     return file.getvalue()

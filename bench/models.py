@@ -16,14 +16,15 @@ import transformers
 from tqdm import tqdm
 
 import dnnact.torch
-from bench import engines, model_dtypes, model_precision, model_report
+from bench import engines, model_dtypes, model_files, model_precision, model_report
 from bench.__main__ import machine
 from bench.model_timing import (
     FirstOutput,
-    exported,
+    in_onnx,
     optimized,
     seconds_of,
     shares,
+    standalone_calls,
     take_turns,
     ways_of,
 )
@@ -56,14 +57,14 @@ def _input(size):
 
 
 def _engines(model, x) -> dict:
-    feeds, file = {"x": x.numpy()}, exported(model, x)
+    feeds, file = {"x": x.numpy()}, in_onnx(model, x)
     runtime, openvino = engines.onnxruntime(file), engines.openvino(file)
     return {"ONNX Runtime": lambda: runtime(feeds)[0], "OpenVINO": lambda: openvino(feeds)[0]}
 
 
 def _inference(model, x, options) -> dict:
     torch.compiler.reset()
-    calls = {} if options.quick else _engines(model, x)
+    calls = standalone_calls(model, x, None) | ({} if options.quick else _engines(model, x))
     ways = ways_of(model, "optimize", "freeze", "freeze+compile")
     ways["backend"] = torch.compile(
         model, backend="dnnact", options={"freeze": True}, dynamic=False
@@ -77,7 +78,7 @@ def _inference(model, x, options) -> dict:
             torch.testing.assert_close(torch.as_tensor(call()), expected, atol=1e-3, rtol=0)
         return {
             "seconds": take_turns(calls, options.rounds),
-            "shares": shares(calls["freeze+compile"]),
+            "shares": {way: shares(calls[way]) for way in ("export", "freeze+compile")},
         }
 
 
@@ -188,6 +189,7 @@ def _rows(options):
     yield "training", "MiniLM, 8x64 tokens", lambda: _training(options)
     for name in _INFERENCE:
         yield "start-up", name, lambda n=name: _start_up(n)
+    yield from model_files.rows()
     yield from model_precision.rows(options)
     yield from model_dtypes.rows(options)
 

@@ -27,6 +27,9 @@ from dnnact._cache.manifest import warm_up as warm_up
 from dnnact._cache.records import CacheEntry as CacheEntry
 from dnnact._cache.records import CacheInfo as CacheInfo
 from dnnact._errors import UnsupportedError as UnsupportedError
+from dnnact._model.model import ArraySpec as ArraySpec
+from dnnact._model.model import Model as Model
+from dnnact._model.model import load as load
 from dnnact._ops.activations import *
 from dnnact._ops.attention import *
 from dnnact._ops.products import *

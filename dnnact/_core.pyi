@@ -73,18 +73,16 @@ _Store: TypeAlias = Callable[[Hashable, bytes, tuple[Any, ...]], Any]
 class Program:
     def __init__(
         self,
-        # kind, operation, striding, constant, inputs, and the number of results
-        instructions: Sequence[tuple[str, str, str, Any, Sequence[int], int]],
-        outputs: Sequence[int],
-        # use, the positions of its sources among the arguments, and the fewest rows that it is for
-        derivations: Sequence[tuple[Hashable, Sequence[int | None], int, _Store]],
-        autocast: Any,
-        /,
+        instructions: list[list[Any]],  # docs/model-files.md describes them
+        constants: Sequence[Any] = (),
+        # For each frozen weight: its use, and the positions of its sources among the arguments
+        derivations: Sequence[tuple[Hashable, Sequence[int], _Store]] = (),
+        is_trusted: bool = False,  # which lifts the limits on a call's memory and work
     ) -> None: ...
-    # The outputs, or else the position of the instruction that refused, and why.
+    # The results, and how each frozen weight is packed.
     def run(
-        self, arguments: tuple[Any, ...], observe: Callable[[str], Any] | None, /
-    ) -> list[Any] | tuple[int, str]: ...
+        self, arguments: tuple[Any, ...], observe: Callable[[str], Any] | None = None
+    ) -> tuple[list[Any], bytes]: ...
 
 class PooledBuffer: ...
 

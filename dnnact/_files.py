@@ -3,6 +3,7 @@
 import os
 import secrets
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,7 +21,7 @@ def _copy_access(original: Path, descriptor: int) -> None:
     os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, pieces: Iterable[bytes]) -> None:
     """Readers see the old file or the new one, whole, even after a crash."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
@@ -30,7 +31,7 @@ def write_atomically(path: Path, data: bytes) -> None:
         with draft.open("xb") as file:
             if target.exists():
                 _copy_access(target, file.fileno())
-            file.write(data)
+            file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)

@@ -18,15 +18,23 @@ if "DIAGNOSTICS_DIR" not in os.environ:
         shutil.rmtree(os.environ["DIAGNOSTICS_DIR"], ignore_errors=True)
 
 
-def post_fork(server, worker):
-    import prometheus_client
+def on_starting(server):
+    """Before the fork, so that the workers share what the first calls make. PyTorch would compile
+    again if its number of threads changed later."""
     import torch
 
     import dnnact
+    from examples.server import warm_up
 
     share = max(1, dnnact.configure()["num_threads"] // server.num_workers)
     dnnact.configure(num_threads=share)
     torch.set_num_threads(share)
+    warm_up()
+
+
+def post_fork(server, worker):
+    import prometheus_client
+
     # /metrics shows whichever worker answers. With METRICS_PORT each also gets a port of its own.
     first = int(os.environ.get("METRICS_PORT", "0"))
     for port in range(first, first + server.num_workers) if first else ():

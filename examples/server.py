@@ -94,19 +94,23 @@ def metrics() -> PlainTextResponse:
 
 @app.get("/cache")
 def report() -> PlainTextResponse:
-    return PlainTextResponse(f"worker {os.getpid()}\n{cache.report()}\n")
+    layers = dnnact.torch.summary(model)
+    return PlainTextResponse(f"worker {os.getpid()}\n{cache.report()}\n\n{layers}\n")
 
 
-with cache:
-    if __name__ == "__main__":
-        for count in range(1, MOST_TEXTS + 1):
-            for tokens in range(TOKEN_STEP, MOST_TOKENS + 1, TOKEN_STEP):
-                for words in (tokens - 2, tokens - 3):  # without padding, and with
-                    embed(["word " * words] * count)
-        dnnact.save_manifest(MANIFEST)
-    else:
-        if MANIFEST.exists():
+def warm_up() -> None:
+    if MANIFEST.exists():
+        with cache:
             dnnact.warm_up(MANIFEST)
-        # These pack the weights and build both graphs, which the workers then share.
-        for count in (1, 2):
-            embed(["word " * MOST_TOKENS] * count)
+    # These pack the weights, and build the graphs for one text and for several.
+    for count in (1, 2):
+        embed(["word " * MOST_TOKENS] * count)
+
+
+if __name__ == "__main__":
+    for count in range(1, MOST_TEXTS + 1):
+        for tokens in range(TOKEN_STEP, MOST_TOKENS + 1, TOKEN_STEP):
+            for words in (tokens - 2, tokens - 3):  # without padding, and with
+                embed(["word " * words] * count)
+    with cache:
+        dnnact.save_manifest(MANIFEST)

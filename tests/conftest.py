@@ -1,3 +1,4 @@
+import logging
 import os
 import subprocess
 import sys
@@ -32,6 +33,9 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _fresh_state():
+    # pytest gives handlers to a logger that does not propagate, and Dynamo then records everything.
+    traces = logging.getLogger("torch.__trace")
+    traces.propagate, traces.handlers = True, []
     previous = dnnact.configure()
     dnnact.cache_clear()
     yield

@@ -64,7 +64,7 @@ def format_manifest(keys: list[dict[str, Any]]) -> bytes:
 def save_manifest(path: str | os.PathLike[str]) -> None:
     """Write the keys of the selected cache's entries to `path`, atomically."""
     keys = [key_of(usage[0]) for usage in selected_plans().entries(0)]
-    write_atomically(Path(path), format_manifest(keys))
+    write_atomically(Path(path), [format_manifest(keys)])
 
 
 def _field(record: object, name: str, kind: type) -> Any:

@@ -1,6 +1,7 @@
 """Weights that dnnact holds a copy of."""
 
 import zlib
+from collections.abc import Sequence
 from typing import Any, NoReturn, cast, get_args
 
 import numpy as np
@@ -79,7 +80,7 @@ class PackedWeight:
         """A kernel's layout depends on the machine, so a pickle holds the values in C order."""
         if self.precision is None:
             return PackedWeight, (self.unpack(),)
-        header, stored = self._packed.describe(), self._packed.store()
+        header, stored = self._packed.describe(), self._store()
         return PackedWeight._load, (_STORED_VERSION, header, stored, _checksum(header, stored))
 
     @classmethod
@@ -95,11 +96,20 @@ class PackedWeight:
             if checksum != _checksum(header, stored):
                 raise ValueError("its checksum is wrong")
             dtype, shape, packing = header
-            packed = _core.restore_packed(dtype, shape, packing, stored)
+            return cls._restore(dtype, shape, packing, stored)
         except (TypeError, ValueError) as error:
             raise ValueError(f"a pickled PackedWeight is damaged: {error!s:.200}") from None
+
+    def _store(self) -> bytes:
+        return self._packed.store()
+
+    @classmethod
+    def _restore(
+        cls, dtype: str, shape: Sequence[int], packing: str, stored: bytes
+    ) -> "PackedWeight":
+        """From what `_store` gave, on any machine. The core checks all of it."""
         weight = object.__new__(cls)
-        object.__setattr__(weight, "_packed", packed)
+        object.__setattr__(weight, "_packed", _core.restore_packed(dtype, shape, packing, stored))
         return weight
 
     def __copy__(self) -> "PackedWeight":

@@ -87,7 +87,7 @@ def cubin(source: str, arch: str) -> bytes:
     image, _ = compile_source(source, arch)
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(path, image + hashlib.sha256(key.digest() + image).digest())
+        write_atomically(path, [image, hashlib.sha256(key.digest() + image).digest()])
     except (OSError, ValueError) as error:
         logging.getLogger("dnnact").warning("a CUDA kernel could not be cached on disk: %s", error)
     return image

@@ -15,6 +15,7 @@ from dnnact.torch import _pickles
 from dnnact.torch._compare import Comparison as Comparison
 from dnnact.torch._compare import Way as Way
 from dnnact.torch._compare import compare as compare
+from dnnact.torch._export.export import export as export
 from dnnact.torch._layers.activations import *
 from dnnact.torch._layers.patch import PatchHandle as PatchHandle
 from dnnact.torch._layers.patch import patch as patch

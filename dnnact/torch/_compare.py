@@ -1,6 +1,5 @@
 """`compare`: what each way to optimize a model gains and costs, on this machine."""
 
-import copy
 import statistics
 import time
 from collections import Counter
@@ -16,7 +15,7 @@ from dnnact._cache.cache import Cache
 from dnnact._errors import describe, import_extra
 from dnnact.torch._difference import difference, leaves_of
 from dnnact.torch._layers.patch import check_model
-from dnnact.torch._optimize import optimize, restore
+from dnnact.torch._optimize import optimize, plain_copy
 from dnnact.torch._private import is_profiling
 from dnnact.torch._summary import summary
 
@@ -79,18 +78,6 @@ class Comparison:
     __repr__ = __str__
 
 
-def _copy_of(model: nn.Module) -> nn.Module:
-    """It has parameters of its own, for its frozen copies to lie on, but over the same memory."""
-    shared: dict[int, Any] = {}
-    for parameter in model.parameters():
-        if type(parameter) is nn.Parameter:
-            shared[id(parameter)] = nn.Parameter(parameter.detach(), requires_grad=False)
-    for module in model.modules():  # deepcopy refuses what autograd has computed
-        computed = (v for v in vars(module).values() if isinstance(v, Tensor) and not v.is_leaf)
-        shared.update({id(value): value.detach().clone() for value in computed})
-    return restore(copy.deepcopy(model, shared)).eval()
-
-
 class _Trial:
     def __init__(self, way: str, run: Callable[[Any], Any]) -> None:
         self.way, self._run, self._cache = way, run, Cache()
@@ -114,7 +101,7 @@ class _Trial:
 
     def start(self, model: nn.Module) -> list[Any]:
         name, _, compiles = self.way.partition("+")
-        self.model = _copy_of(model)
+        self.model = plain_copy(model)
         if name != "eager":
             optimize(self.model, **_SETTINGS[name], compile=bool(compiles))
         self.first_seconds, result = self._call()

@@ -1,10 +1,11 @@
 """`optimize` and `restore`."""
 
+import copy
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from dnnact._errors import describe
 from dnnact._interop.packed import check_precision
@@ -107,3 +108,15 @@ def restore(model: _Model) -> _Model:
     for module in model.modules():
         unswap(module)
     return model
+
+
+def plain_copy(model: nn.Module) -> nn.Module:
+    """In eval mode, and not optimized. It has parameters of its own, over the same memory."""
+    shared: dict[int, Any] = {}
+    for parameter in model.parameters():
+        if type(parameter) is nn.Parameter:
+            shared[id(parameter)] = nn.Parameter(parameter.detach(), requires_grad=False)
+    for module in model.modules():  # deepcopy refuses what autograd has computed
+        computed = (v for v in vars(module).values() if isinstance(v, Tensor) and not v.is_leaf)
+        shared.update({id(value): value.detach().clone() for value in computed})
+    return restore(copy.deepcopy(model, shared)).eval()

@@ -1,4 +1,4 @@
-"""All that `dnnact.torch` uses of PyTorch's private interface, but for Dynamo's."""
+"""All that `dnnact.torch` uses of PyTorch's private interface, but for its tracers'."""
 
 import contextlib
 import operator
@@ -11,14 +11,13 @@ from torch import _C, Tensor, nn
 from torch.autograd import forward_ad, profiler
 from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as modules
-from torch.utils import _device, _python_dispatch, _pytree
+from torch.utils import _device, _python_dispatch
 
 PLAIN_TYPES = (Tensor, nn.Parameter)
 # Where a module keeps these in its __dict__.
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 REPLICATING, LOADING = "_replicate_for_data_parallel", "_load_from_state_dict"
 CONV_FORWARD = "_conv_forward"
-weight_norm = torch._weight_norm
 without_function_modes: Any = _C.DisableTorchFunction
 without_dispatch_modes: Any = _python_dispatch._disable_current_modes
 is_autocasting = _C._is_any_autocast_enabled
@@ -108,27 +107,6 @@ def fuser_methods() -> dict[tuple[type, ...], Any]:
 
         return fuser_method_mappings._DEFAULT_OP_LIST_TO_FUSER_METHOD
     return {}
-
-
-def examples(node: Any) -> list[Tensor]:
-    """The tensors that stood for a node's value when torch.compile traced it."""
-    leaves = _pytree.tree_leaves(getattr(node, "meta", {}).get("example_value"))
-    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-
-
-def shape_of(node: Any) -> tuple[Any, ...]:
-    """Empty unless torch.compile has traced it."""
-    example = getattr(node, "meta", {}).get("example_value")
-    return tuple(example.shape) if isinstance(example, Tensor) else ()
-
-
-def is_same_shape(a: Sequence[Any], b: Sequence[Any]) -> bool:
-    """For every value of their symbols. It adds no guard."""
-    from torch.fx.experimental.symbolic_shapes import statically_known_true
-
-    return len(a) == len(b) and all(
-        statically_known_true(x == y) for x, y in zip(a, b, strict=True)
-    )
 
 
 def has_fused_attention(*args: Any, **kwargs: Any) -> bool:

@@ -11,7 +11,7 @@ from torch.nn.utils import parametrize
 from dnnact import _core
 from dnnact._settings import configure
 from dnnact.torch._compile import counts
-from dnnact.torch._compile.counts import Counts
+from dnnact.torch._compile.counts import Counts, Totals
 from dnnact.torch._layers import attention
 from dnnact.torch._layers.activations import Activation, DropIn
 from dnnact.torch._layers.known import layer_of
@@ -121,17 +121,18 @@ def _does_work(module: nn.Module) -> bool:
 def _attends(module: nn.Module) -> bool:
     """Itself, and not through a child."""
     inner = (own for child in module.children() for own in child.modules())
-    return is_attention(type(module)) and not any(is_attention(type(own)) for own in inner)
+    attends, *others = (is_attention(type(own).__name__) for own in (module, *inner))
+    return attends and not any(others)
 
 
-def _compiled_counts(model: nn.Module) -> list[tuple[str, Counts]]:
+def _compiled_counts(model: nn.Module) -> list[tuple[str, Totals]]:
     """Each with the name of the class whose `forward` was compiled."""
     root = type(getattr(model, "_orig_mod", model)).__name__
     found = [(root, vars(parameter).get(counts.ATTRIBUTE)) for parameter in model.parameters()]
     for module in model.modules():
         if (replacement := replacement_of(module)) and replacement.compiled:
             found.append((type(module).__name__, replacement.compiled.counts))
-    return [(name, own) for name, own in found if isinstance(own, Counts)]
+    return [(name, own.totals()) for name, own in found if isinstance(own, Counts)]
 
 
 def _total(tallies: Iterable[dict[str, int] | dict[str | torch.dtype, int]]) -> dict[str, int]:

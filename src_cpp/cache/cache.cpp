@@ -22,6 +22,10 @@ constexpr int kHitsPerSample = 13;
 // After so many hits in a row, the misses before them were start-up, or have been cured.
 constexpr uint64_t kHitsToSettle = 4096;
 constexpr size_t kBucketsPerLock = 256;
+// Decoding has a new length of keys in each token. Those entries take each other's places.
+constexpr size_t kMostPassing = 64;
+// Executables may take one part in so many of the bytes.
+constexpr size_t kShareOfExecutables = 16;
 
 size_t byte_limit = SIZE_MAX;
 
@@ -45,7 +49,7 @@ Cache::~Cache() {
 }
 
 void Cache::set_byte_limit(size_t bytes) {
-  Entries evicted;
+  Evicted evicted;
   const std::lock_guard lock(locks().caches);
   const bool grows = bytes > byte_limit;
   byte_limit = bytes;
@@ -86,7 +90,7 @@ Cache::PlanPtr Cache::peek(const Key& key, uint64_t hash, Sighting& sighting) co
 
 std::string Cache::record(const PlanPtr& plan, uint64_t hash, Use use, bool built,
                           const Sighting& sighting) {
-  Entries evicted;  // declared first, so that plans die after the lock is released
+  Evicted evicted;
   const std::lock_guard lock(locks().caches);
   const auto* found = sighting.removals == removals_ ? &sighting.entry : find(plan->key, hash);
   if (found != nullptr) entries_.splice(entries_.begin(), entries_, *found);
@@ -130,6 +134,7 @@ std::string Cache::record(const PlanPtr& plan, uint64_t hash, Use use, bool buil
     index_.emplace(hash, fresh.begin());
     entries_.splice(entries_.begin(), fresh);
     weigh(*plan, 1);
+    passing_ += plan->is_passing ? 1 : 0;
     evict_into(evicted);
   }
   return cause;
@@ -181,7 +186,7 @@ void Cache::weigh(const Plan& plan, int users) {
 }
 
 void Cache::reweigh(const Plan& plan, double build_seconds) {
-  Entries evicted;
+  Evicted evicted;
   const std::lock_guard lock(locks().caches);
   counters_.build_seconds += build_seconds;
   weigh(plan, 0);
@@ -198,23 +203,47 @@ void Cache::charge(const Plan& plan, uint64_t hash, const Costs& costs, int weig
   usage.run_seconds += weight * costs.running;
 }
 
-void Cache::evict_into(Entries& evicted) {
-  while (entries_.size() > counters_.maxsize || counters_.bytes > byte_limit) {
+void Cache::remove(Entries::iterator entry, Evicted& evicted) {
+  weigh(*entry->plan, -1);
+  passing_ -= entry->plan->is_passing ? 1 : 0;
+  auto it = index_.find(entry->hash);
+  while (it->second != entry) ++it;
+  index_.erase(it);
+  evicted.entries.splice(evicted.entries.end(), entries_, entry);
+  ++removals_;
+}
+
+void Cache::evict_into(Evicted& evicted) {
+  executables_.shrink(counters_.maxsize, byte_limit / kShareOfExecutables, evicted.executables);
+  // This is no eviction, since a larger cache would not have kept the entry either.
+  if (passing_ > kMostPassing) {
+    const auto is_passing = [](const Entry& entry) { return entry.plan->is_passing; };
+    remove(std::prev(std::find_if(entries_.rbegin(), entries_.rend(), is_passing).base()), evicted);
+  }
+  while (entries_.size() > counters_.maxsize ||
+         counters_.bytes + executables_.bytes() > byte_limit) {
     if (entries_.size() <= counters_.maxsize) counters_.lacks_bytes = true;
-    const auto last = std::prev(entries_.end());
-    weigh(*last->plan, -1);
     if (evicted_hashes_.size() == kEvictionsRemembered) {
       evicted_hashes_.erase(evicted_hashes_.begin(),
                             evicted_hashes_.begin() + kEvictionsRemembered / 4);
     }
-    evicted_hashes_.push_back(last->hash);
-    auto it = index_.find(last->hash);
-    while (it->second != last) ++it;
-    index_.erase(it);
-    evicted.splice(evicted.end(), entries_, last);
+    evicted_hashes_.push_back(entries_.back().hash);
+    remove(std::prev(entries_.end()), evicted);
     ++counters_.evictions;
-    ++removals_;
   }
+}
+
+Executables::Pointer Cache::find_executable(const Executables::Signature& signature,
+                                            uint64_t hash) {
+  const std::lock_guard lock(locks().caches);
+  return executables_.find(signature, hash);
+}
+
+void Cache::add_executable(Executables::Entry entry) {
+  Evicted evicted;
+  const std::lock_guard lock(locks().caches);
+  executables_.add(std::move(entry));
+  evict_into(evicted);
 }
 
 uint64_t Cache::hits_of(const Key& key) const {
@@ -224,7 +253,7 @@ uint64_t Cache::hits_of(const Key& key) const {
 }
 
 void Cache::resize(size_t maxsize) {
-  Entries evicted;
+  Evicted evicted;
   const std::lock_guard lock(locks().caches);
   if (maxsize > counters_.maxsize) counters_.waste.causes.clear();
   counters_.maxsize = maxsize;
@@ -232,9 +261,11 @@ void Cache::resize(size_t maxsize) {
 }
 
 void Cache::clear() {
-  Entries dropped;
+  Evicted dropped;
   const std::lock_guard lock(locks().caches);
-  dropped.swap(entries_);
+  dropped.entries.swap(entries_);
+  executables_.shrink(0, 0, dropped.executables);
+  passing_ = 0;
   ++removals_;
   index_.clear();
   code_.clear();
@@ -249,6 +280,7 @@ Cache::Counters Cache::counters() const {
   const std::lock_guard lock(locks().caches);
   Counters counters = counters_;
   counters.currsize = entries_.size();
+  counters.bytes += executables_.bytes();
   counters.byte_limit = byte_limit;
   return counters;
 }

@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "cache/executables.h"
 #include "cache/plan.h"
 #include "runtime/meter.h"
 
@@ -103,6 +104,10 @@ class Cache {
   void reweigh(const Plan& plan, double build_seconds);
   void charge(const Plan& plan, uint64_t hash, const Costs& costs, int weight);
 
+  // They share the limit in bytes with the plans, and are not counted as hits or misses.
+  Executables::Pointer find_executable(const Executables::Signature& signature, uint64_t hash);
+  void add_executable(Executables::Entry entry);
+
   uint64_t hits_of(const Key& key) const;
   void resize(size_t maxsize);
   void clear();
@@ -120,12 +125,20 @@ class Cache {
   const Entries::iterator* find(const Key& key, uint64_t hash) const;
   std::string diagnose(uint64_t hash, const FieldHashes& fields);
   void weigh(const Plan& plan, int users);
-  void evict_into(Entries& evicted);
+  // Whatever has left, to die after the lock is released.
+  struct Evicted {
+    Entries entries;
+    Executables::Entries executables;
+  };
+  void remove(Entries::iterator entry, Evicted& evicted);
+  void evict_into(Evicted& evicted);
 
   Entries entries_;
   std::unordered_multimap<uint64_t, Entries::iterator> index_;
   std::unordered_map<const Code*, CodeUse> code_;
   std::vector<uint64_t> evicted_hashes_;  // oldest first
+  Executables executables_;
+  size_t passing_ = 0;  // how many entries are
   uint64_t removals_ = 0;
   uint64_t serial_ = 0;
   uint64_t hits_in_a_row_ = 0;

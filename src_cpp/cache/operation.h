@@ -37,6 +37,8 @@ struct Operation {
   std::function<std::unique_ptr<Plan>(const Key&, const Features&)> plan;
   // How many results follow the first. Forward gives those only when asked, for backward to reuse.
   int kept = 0;
+  // Only programs call it, and the backend that the user has chosen has no say.
+  bool has_one_backend = false;
 };
 
 }  // namespace dnnact

@@ -83,6 +83,10 @@ class Plan {
   Backend backend = Backend::kSimd;
   const char* reason = "requested by name";
   std::vector<std::shared_ptr<const Code>> code;
+  // Of forward, where they are many more than the elements that it reads and writes.
+  double multiplications = 0;
+  // Whether its shape is one of a series that seldom comes back, as in decoding.
+  bool is_passing = false;
   double build_seconds = 0;
   double compile_seconds = 0;  // a part of that
   // What a hit saves, once there has been one. A first build is many times slower than the next.

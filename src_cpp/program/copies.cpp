@@ -1,6 +1,5 @@
-// The instructions that only move values.
-#include <cmath>
-
+// The instructions that only move values. A result keeps the memory order of its source, so images
+// stay channels-last.
 #include "program/instructions.h"
 
 namespace dnnact::program {
@@ -9,139 +8,107 @@ namespace {
 constexpr int64_t kWidestPadding = INT32_MAX;
 
 // `count` positions along an axis, `step` apart. The step may be 0 or negative.
-Tensor& part_of(Schedule& schedule, const Tensor& x, int axis, int64_t start, int64_t count,
+Tensor& part_of(Planner& planner, const Tensor& x, int axis, int64_t start, int64_t count,
                 int64_t step = 1) {
-  Tensor& part = schedule.alias(x);
-  part.offset += start * x.view.strides[axis];
-  part.view.shape[axis] = count;
-  part.view.strides[axis] *= step;
+  Tensor& part = planner.alias(x);
+  part.shape[axis] = count;
+  part.strides[axis] *= step;
+  if (!part.is_empty()) part.offset += start * x.strides[axis];
   return part;
 }
 
-// A result stays in the order of its source, unless it has to be in PyTorch's.
-Tensor& allocate_like(Planner& planner, const Tensor& source, DType dtype, const Dims& shape,
-                      const Dims& strides, bool is_returned) {
-  if (is_returned) return planner.schedule().allocate(layout_of(dtype, shape, strides));
-  Dims order;
-  find_memory_order(source.view, order);
-  return planner.schedule().allocate(dense_layout(dtype, shape, order));
-}
-
-// Fills the two ends of `whole` along an axis, from the `size` positions between them.
-void fill_ends(Planner& planner, const Tensor& whole, int axis, int64_t before, int64_t size) {
-  Schedule& schedule = planner.schedule();
-  const int64_t after = whole.shape()[axis] - before - size;
-  const int64_t mode = planner.integer(1);
-  const int64_t widest = mode == kReflect ? size - 1 : mode == kCircular ? size : kWidestPadding;
-  require(std::max(before, after) <= widest, "the padding is wider than the tensor");
-  const int64_t last = before + size - 1;
-  const auto fill = [&](int64_t start, int64_t count, int64_t mirror, int64_t edge, int64_t wrap) {
-    if (count == 0) return;
-    Tensor& source = mode == kReflect     ? part_of(schedule, whole, axis, mirror, count, -1)
-                     : mode == kReplicate ? part_of(schedule, whole, axis, edge, count, 0)
-                     : mode == kCircular  ? part_of(schedule, whole, axis, wrap, count)
-                                          : planner.number(planner.real(2));
-    schedule.copy(source, part_of(schedule, whole, axis, start, count));
-  };
-  fill(0, before, 2 * before, before, size);
-  fill(last + 1, after, last - 1, last, before);
+// Dense, with its axes in the order of those of `source`, which may be 1 long where it is not.
+Dims order_like(const Tensor& source) {
+  const Dims order = order_of(source);
+  return order.empty() ? order : complete_order(source.shape, order);
 }
 
 }  // namespace
 
+Padded::Padded(Planner& planner, Element element, const Dims& inner, const Dims& order,
+               const Dims& all_widths)
+    : widths(all_widths) {
+  check(widths.size() == 2 * inner.size(), "a padding needs two widths for each axis");
+  Dims shape = inner;
+  for (int i = 0; i < widths.size(); ++i) {
+    check(0 <= widths[i] && widths[i] <= kWidestPadding, "a padding's width is out of range");
+    shape[i / 2] += widths[i];
+  }
+  boxes.push_back(&planner.allocate(element, shape, order));
+  for (int axis = 0; axis < inner.size(); ++axis)
+    boxes.push_back(&part_of(planner, *boxes.back(), axis, widths[2 * axis], inner[axis]));
+}
+
+Tensor& Padded::fill_edges(Planner& planner, Padding mode, double value) const {
+  for (int axis = boxes.size() - 2; axis >= 0; --axis) {
+    const Tensor& box = *boxes[axis];
+    const int64_t before = widths[2 * axis];
+    const int64_t after = widths[2 * axis + 1];
+    const int64_t size = inside().shape[axis];
+    const int64_t last = before + size - 1;
+    // Each mode but the first reads from its own position among the last three.
+    const auto fill = [&](int64_t start, int64_t count, int64_t mirror, int64_t edge,
+                          int64_t wrap) {
+      if (count == 0) return;
+      const int64_t least = mode == Padding::kReflect    ? count + 1
+                            : mode == Padding::kCircular ? count
+                                                         : 1;
+      check(mode == Padding::kConstant || size >= least, "a padding is wider than its tensor");
+      const Tensor& source =
+          mode == Padding::kConstant   ? planner.number(value)
+          : mode == Padding::kReflect  ? part_of(planner, box, axis, mirror, count, -1)
+          : mode == Padding::kCircular ? part_of(planner, box, axis, wrap, count)
+                                       : part_of(planner, box, axis, edge, count, 0);
+      planner.copy(source, part_of(planner, box, axis, start, count));
+    };
+    fill(0, before, 2 * before, before, size);
+    fill(last + 1, after, last - 1, last, before);
+  }
+  return *boxes[0];
+}
+
 void cast(Planner& planner) {
-  Tensor& x = planner.lazy_tensor(0);
-  const DType dtype = planner.dtype(1);
-  if (dtype == x.dtype()) return planner.give(x, x.strides);
-  planner.give(planner.converted(planner.computed(x), dtype), strides::preserved(x.in_torch()));
+  const Tensor& x = planner.tensor(planner.operand(0));
+  const Element element = Planner::element(planner.operand(1));
+  if (element == x.element) return planner.give(x);
+  const Tensor& result = planner.allocate(element, x.shape, order_of(x));
+  planner.copy(x, result);
+  planner.give(result);
 }
 
 void cat(Planner& planner) {
-  SmallVector<Tensor*> parts;
-  std::optional<DType> dtype;
-  bool channels_last = true;
-  for (int i = 1; i < planner.count(); ++i) {
-    const Operand& given = planner.operand(i);
-    // An empty vector goes with any shape. A new cache of keys starts as one.
-    const bool is_skipped = given.kind == Operand::kTensor && given.tensor->shape() == Dims{0} &&
-                            given.tensor->dtype() != DType::kBool;
-    Tensor& part = is_skipped ? *given.tensor : planner.tensor(i);
-    dtype = promote(dtype.value_or(part.dtype()), part.dtype());
-    channels_last = channels_last && strides::is_channels_last(part.in_torch());
-    if (!is_skipped) parts.push_back(&part);
-  }
-  if (!dtype || parts.empty()) refuse(Fault::kUnsupported, "a tensor is empty");
-  const int axis = wrapped(planner.integer(0), parts[0]->rank());
-  Dims shape = parts[0]->shape();
+  const std::vector<Operand>& parts = Planner::list(planner.operand(0));
+  check(!parts.empty(), "there is nothing to concatenate");
+  const Tensor& first = planner.tensor(parts[0]);
+  const int axis = planner.axis(planner.operand(1), first.rank());
+  Dims shape = first.shape;
   int64_t total = 0;
-  for (const Tensor* part : parts) {
-    require(part->rank() == shape.size(), "the ranks differ");
-    shape[axis] = part->shape()[axis];
-    require(part->shape() == shape, "the shapes differ");
+  for (const Operand& operand : parts) {
+    const Tensor& part = planner.tensor(operand);
+    if (part.rank() == first.rank()) shape[axis] = part.shape[axis];
+    check(part.shape == shape, "shapes ", first.shape, " and ", part.shape,
+          " cannot be concatenated along axis ", axis);
     total = element_count({total + shape[axis]});
   }
   shape[axis] = total;
-  element_count(shape);
-  const Dims strides = strides::dense(shape, channels_last);
-  const Instruction::Use use = planner.instruction().use;
-  const bool may_be_returned =
-      use == Instruction::kReturned || use == Instruction::kSharedAndReturned;
-  Tensor& result = allocate_like(planner, *parts[0], *dtype, shape, strides, may_be_returned);
+  const Tensor& result = planner.allocate(first.element, shape, order_like(first));
   int64_t start = 0;
-  for (Tensor* part : parts) {
-    const int64_t size = part->shape()[axis];
-    planner.schedule().copy(*part, part_of(planner.schedule(), result, axis, start, size));
-    start += size;
+  for (const Operand& operand : parts) {
+    const Tensor& part = planner.tensor(operand);
+    planner.copy(part, part_of(planner, result, axis, start, part.shape[axis]));
+    start += part.shape[axis];
   }
-  planner.give(result, strides);
+  planner.give(result);
 }
 
 void pad(Planner& planner) {
-  Tensor& x = planner.lazy_tensor(0);
-  const int64_t mode = planner.integer(1);
-  const Dims widths = planner.rest(3);
-  const int padded = widths.size() / 2;
-  require(widths.size() % 2 == 0 && padded <= x.rank() && kConstant <= mode && mode <= kCircular,
-          "the padding does not fit its tensor");
-  // Autocast widens some of the others.
-  require(mode == kConstant ||
-              (0 < padded && padded < 3 && x.rank() == padded + 2 && !planner.autocast()),
-          "a program pads only batches of images in this mode");
-  require(x.dtype() == DType::kFloat64 || !(std::abs(planner.real(2)) > 65504),
-          "the padding's value is large");
-  Dims shape = x.shape();
-  for (int i = 0; i < widths.size(); ++i) {
-    require(0 <= widths[i] && widths[i] <= kWidestPadding, "the padding is negative");
-    shape[x.rank() - 1 - i / 2] += widths[i];
-  }
-  element_count(shape);
-  if (shape == x.shape() && mode == kConstant)
-    return planner.give(planner.schedule().alias(planner.computed(x)),
-                        strides::preserved(x.in_torch()));
-  const Dims strides =
-      strides::dense(shape, mode != kCircular && strides::is_channels_last(x.in_torch()));
-  const bool is_returned = planner.instruction().use == Instruction::kReturned;
-  // A convolution that is still to come writes between the edges itself, which saves a copy.
-  const bool is_written_in_place = !is_returned && x.deferred != nullptr &&
-                                   x.deferred->kind == Deferred::kConv &&
-                                   x.deferred->shape == x.shape();
-  Tensor& result =
-      is_written_in_place
-          ? planner.schedule().allocate(layout_of(x.dtype(), shape, strides::dense(shape, true)))
-          : allocate_like(planner, planner.computed(x), x.dtype(), shape, strides, is_returned);
-  // Each box is the next one without the ends of one axis.
-  SmallVector<Tensor*> boxes{&result};
-  for (int i = 0; i < padded; ++i) {
-    const int axis = x.rank() - 1 - i;
-    boxes.push_back(&part_of(planner.schedule(), *boxes[i], axis, widths[2 * i], x.shape()[axis]));
-  }
-  if (planner.computed(x, false, boxes.back()).storage != result.storage)
-    planner.schedule().copy(x, *boxes.back());
-  for (int i = padded - 1; i >= 0; --i) {
-    const int axis = x.rank() - 1 - i;
-    fill_ends(planner, *boxes[i], axis, widths[2 * i], x.shape()[axis]);
-  }
-  planner.give(result, strides);
+  const Tensor& x = planner.tensor(planner.operand(0));
+  const std::optional<Padding> mode = Planner::name(planner.operand(2)).padding;
+  if (!mode) refuse(Fault::kValue, "a padding's mode is unknown");
+  const Padded padded(planner, x.element, x.shape, order_like(x),
+                      planner.integers(planner.operand(1)));
+  planner.copy(x, padded.inside());
+  planner.give(padded.fill_edges(planner, *mode, planner.real(planner.operand(3))));
 }
 
 }  // namespace dnnact::program

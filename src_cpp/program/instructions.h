@@ -1,55 +1,55 @@
-// Each reads its operands, adds its work to the schedule, and gives its results. It refuses
-// whatever PyTorch would refuse, or do in another way. The comments list the operands.
+// Each reads its operands, adds its work to the executable, and gives its value. It trusts no
+// operand. The comments list them; an integer may also be a value that is one.
 #pragma once
 
 #include "program/planner.h"
 
 namespace dnnact::program {
 
-void argument(Planner& planner);  // its constant is the argument's position
-void constant(Planner& planner);
+// ends.cpp: what goes in and comes out
+void argument(Planner& planner);  // its position
+void input(Planner& planner);     // x, the dtype that it is converted to, its name, its rank
+void constant(Planner& planner);  // its position
+void size(Planner& planner);      // x, an axis
+void require(Planner& planner);   // an integer that must not be 0, the message
+void output(Planner& planner);    // x, its strides in elements or None for C order
 
-// views.cpp. Sizes and axes may be integers, or one list of them.
-void view(Planner& planner);        // x, sizes...
-void reshape(Planner& planner);     // x, sizes...
-void flatten(Planner& planner);     // x, the first axis, the last
-void contiguous(Planner& planner);  // x
-void transpose(Planner& planner);   // x, two axes
-void permute(Planner& planner);     // x, axes...
-void unsqueeze(Planner& planner);   // x, an axis
-void expand(Planner& planner);      // x, sizes...
-void index(Planner& planner);       // x, a list of `Subscript`s, and the numbers that those take
-void split(Planner& planner);       // x, a size or sizes, an axis, which part
-void chunk(Planner& planner);       // x, a count, an axis, which part
-void unbind(Planner& planner);      // x, an axis, which part
-enum Subscript : uint8_t { kPosition, kSlice, kNewAxis, kEllipsis };
+// views.cpp
+void reshape(Planner& planner);  // x, sizes. It copies if it must
+void permute(Planner& planner);  // x, axes
+void expand(Planner& planner);   // x, sizes
+void slice(Planner& planner);    // x, an axis, and start, stop and step as in Python
+void select(Planner& planner);   // x, an axis, a position
 
 // copies.cpp
-void cast(Planner& planner);  // x, a dtype or a tensor that has it
-void cat(Planner& planner);   // an axis, tensors...
-void pad(Planner& planner);   // x, a `Padding`, the value, widths...
-enum Padding : uint8_t { kConstant, kReflect, kReplicate, kCircular };
+void cast(Planner& planner);  // x, a dtype
+void cat(Planner& planner);   // tensors, an axis
+void pad(Planner& planner);   // x, two widths for each axis, a Padding, the value
 
-// arithmetic.cpp
-void arithmetic(Planner& planner);  // two tensors, or a tensor and a number
-void negate(Planner& planner);      // x
-void rotary(Planner& planner);      // x, cos, sin, and half the length of a row
-void activation(Planner& planner);  // x, parameters...
-void softmax(Planner& planner);     // x, an axis
-void norm(Planner& planner);        // x, the row's length, eps, a dtype, the weight, any bias
-void attention(Planner& planner);   // query, key, value, mask, causal, scale, enable_gqa
+// general.cpp
+void number(Planner& planner);   // a number, a dtype. It gives a tensor without axes
+void arange(Planner& planner);   // a count
+void compute(Planner& planner);  // a function, its operands, a dtype. Of numbers it gives a number
+void reduce(Planner& planner);   // a reduction, x, a dtype
+void index(Planner& planner);    // x, indices for its first axes, whether negative ones count
+void gather(Planner& planner);   // x, an axis, indices
 
-// products.cpp. A derivation, or None, stands for the frozen form of the weights after it.
-void linear(Planner& planner);  // x, a derivation, and for each result: a derivation, weight, bias
-void addmm(Planner& planner);   // the same, with weights of shape (K, N)
-void matmul(Planner& planner);  // likewise
-// x, a derivation, weight, bias, the rank, stride, padding, dilation, groups, and any batch norm's
-// mean, variance, weight, bias and eps
-void conv(Planner& planner);
+// calls.cpp
+void call(Planner& planner);    // an operation, its inputs, its parameters
+void conv(Planner& planner);    // the same, and widths of zeros to put around the result, or None
+void matmul(Planner& planner);  // two stacks of matrices, whose leading axes broadcast
 
-// pooling.cpp
-void pool(Planner& planner);  // x, kernel, stride, padding, dilation, ceil_mode, count_include_pad
-void adaptive_pool(Planner& planner);  // x, the result's size
-void mean(Planner& planner);           // x, keepdim, axes...
+// For `conv`: a tensor with those widths around `inner`, and the view that they surround. Only the
+// edges get values, and only once `fill_edges` is called.
+struct Padded {
+  Padded(Planner& planner, Element element, const Dims& inner, const Dims& order,
+         const Dims& widths);
+  Tensor& inside() const { return *boxes.back(); }
+  Tensor& fill_edges(Planner& planner, Padding mode, double value) const;
+
+  Dims widths;
+  // Each is the one before without the edges of one axis.
+  SmallVector<Tensor*> boxes;
+};
 
 }  // namespace dnnact::program

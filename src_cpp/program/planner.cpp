@@ -1,212 +1,320 @@
 #include "program/planner.h"
 
-#include <utility>
-
-#include "ops/product/fusion.h"
-#include "program/instructions.h"
+#include "ops/product/packed_weight.h"
+#include "program/offsets.h"
 
 namespace dnnact::program {
 namespace {
 
-constexpr const char* kOtherKind = "an argument is of another type than a program takes";
+constexpr const char* kOtherKind = "an instruction's operand is of the wrong kind";
+// Shorter runs keep the GIL.
+constexpr size_t kFewTasks = 8;
+constexpr double kLittleWork = 64 << 10;
+// What starting a task costs, in multiplications.
+constexpr double kWorkPerTask = 1024;
+// Bounds the memory that planning itself takes.
+constexpr size_t kMostTensorsUsed = 4 * kMostInstructions;
 
-bool lies_like(const View& view, const Dims& strides) {
-  for (int axis = 0; axis < strides.size(); ++axis) {
-    if (view.shape[axis] > 1 && view.strides[axis] != strides[axis] * size_of(view.dtype))
-      return false;
-  }
-  return true;
+double bytes_of(const Tensor& tensor) {
+  return static_cast<double>(element_count(tensor.shape) * size_of(tensor.element));
 }
 
 }  // namespace
 
-int wrapped(int64_t axis, int rank) {
-  require(-rank <= axis && axis < rank, "an axis is out of range");
-  return static_cast<int>(axis < 0 ? axis + rank : axis);
-}
-
-std::vector<Tensor*> Planner::plan() {
-  values_.reserve(program_.value_count());
-  for (const Instruction& instruction : program_.instructions()) {
-    current_ = &instruction;
-    const size_t before = values_.size();
-    instruction.plan(*this);
-    require(values_.size() == before + instruction.results, "the number of results is wrong");
+Dims common_shape(const Dims& a, const Dims& b) {
+  Dims shape = a.size() < b.size() ? b : a;
+  const Dims& shorter = a.size() < b.size() ? a : b;
+  for (int i = 0, axis = shape.size() - shorter.size(); i < shorter.size(); ++i, ++axis) {
+    if (shape[axis] == 1) shape[axis] = shorter[i];
+    check(shorter[i] == 1 || shorter[i] == shape[axis], "shapes ", a, " and ", b,
+          " do not broadcast");
   }
-  std::vector<Tensor*> outputs;
-  outputs.reserve(program_.outputs().size());
-  for (const int value : program_.outputs()) outputs.push_back(&returned(*values_[value]));
-  return outputs;
+  return shape;
 }
 
-Tensor& Planner::returned(const Operand& value) {
-  require(value.kind == Operand::kTensor && value.tensor->dtype() != DType::kBool, kOtherKind);
-  Tensor& tensor = computed(*value.tensor, true);
-  const Dims strides = strides::preserved(tensor.in_torch());
-  const Storage& storage = *tensor.storage;
-  const bool is_whole = storage.bytes == element_count(tensor.shape()) * size_of(tensor.dtype());
-  const bool is_ready = is_whole && storage.bytes > 0 && !storage.is_returned &&
-                        tensor.offset == 0 && lies_like(tensor.view, strides);
-  const Layout layout = layout_of(tensor.dtype(), tensor.shape(), strides);
-  Tensor& result = is_ready ? schedule_.alias(tensor) : schedule_.allocate(layout);
-  if (!is_ready) schedule_.copy(tensor, result);
-  result.view.strides = layout.strides;
-  result.storage->is_returned = true;
-  return result;
+Dims order_of(const Layout& layout) {
+  Dims order;
+  find_memory_order(layout, order);
+  return order;
 }
 
-const Operand& Planner::operand(int i) const {
-  require(i < count(), "an operand is missing");
-  return *values_[current_->inputs[i]];
+bool lies_like(const Layout& layout, const Layout& other) {
+  for (int axis = 0; axis < layout.shape.size(); ++axis) {
+    if (layout.shape[axis] > 1 && layout.strides[axis] != other.strides[axis]) return false;
+  }
+  return true;
 }
 
-bool Planner::flag(int i) const {
-  require(operand(i).kind == Operand::kFlag, kOtherKind);
-  return operand(i).real != 0;
+std::shared_ptr<const Executable> Planner::plan() {
+  values_.reserve(given_.program.instructions().size());
+  for (const Instruction& instruction : given_.program.instructions()) {
+    current_ = &instruction;
+    values_.emplace_back();
+    instruction.plan(*this);
+  }
+  place_storages();
+  const double bytes = static_cast<double>(made_->arena_bytes_) + output_bytes_;
+  if (bytes > given_.limits.bytes)
+    refuse(Fault::kMemory, "the call needs ", bytes, " bytes, and may take ", given_.limits.bytes);
+  made_->is_long_ = made_->is_long_ || made_->tasks_.size() > kFewTasks || work_ > kLittleWork;
+  made_->tasks_.shrink_to_fit();
+  made_->keys_.shrink_to_fit();
+  return made_;
 }
 
-int64_t Planner::integer(int i) const {
-  require(operand(i).kind == Operand::kInteger, kOtherKind);
-  return operand(i).integers[0];
+void Planner::place_storages() {
+  Offsets offsets;
+  made_->places_.resize(used_.size());
+  for (int64_t i = 0; i < static_cast<int64_t>(made_->tasks_.size()); ++i) {
+    const size_t first = made_->tasks_[i].first_place;
+    const size_t last = first + made_->tasks_[i].place_count;
+    for (size_t place = first; place < last; ++place) {
+      if (used_[place] == nullptr) continue;
+      Storage& storage = *used_[place]->storage;
+      if (storage.home.kind == Home::kArena && std::exchange(storage.first_task, -1) == i)
+        storage.home.offset = offsets.take(storage.bytes);
+      made_->places_[place] = {*used_[place], storage.home};
+      made_->places_[place].home.offset += used_[place]->offset;
+    }
+    for (size_t place = first; place < last; ++place) {
+      if (used_[place] == nullptr) continue;
+      Storage& storage = *used_[place]->storage;
+      if (storage.home.kind != Home::kArena || storage.last_task != i) continue;
+      offsets.give_back(storage.home.offset, storage.bytes);
+      storage.last_task = -1;
+    }
+  }
+  made_->arena_bytes_ = offsets.peak();
 }
 
-double Planner::real(int i) const {
-  require(operand(i).kind == Operand::kReal || operand(i).kind == Operand::kInteger, kOtherKind);
-  return operand(i).real;
+Planner::Value Planner::value_of(const Operand& operand) const {
+  if (operand.kind == Operand::kValue) return values_[operand.integer];
+  if (operand.kind == Operand::kInteger) return {Value::kInteger, operand.integer};
+  if (operand.kind == Operand::kReal) return {Value::kReal, 0, operand.real};
+  check(operand.kind == Operand::kNone, kOtherKind);
+  return {};
 }
 
-const Dims& Planner::integers(int i) const {
-  require(operand(i).kind == Operand::kInteger || operand(i).kind == Operand::kIntegers,
-          kOtherKind);
-  return operand(i).integers;
+bool Planner::is_none(const Operand& operand) const {
+  return operand.kind != Operand::kList && value_of(operand).kind == Value::kNone;
 }
 
-Dims Planner::rest(int first) const {
-  require(first < count() && count() - first <= kMaxRank, kOtherKind);
-  if (first + 1 == count()) return integers(first);
+bool Planner::is_tensor(const Operand& operand) const {
+  return value_of(operand).kind == Value::kTensor;
+}
+
+bool Planner::is_real(const Operand& operand) const {
+  return value_of(operand).kind == Value::kReal;
+}
+
+int64_t Planner::integer(const Operand& operand) const {
+  const Value value = value_of(operand);
+  check(value.kind == Value::kInteger, kOtherKind);
+  return value.integer;
+}
+
+double Planner::real(const Operand& operand) const {
+  return is_real(operand) ? value_of(operand).real : static_cast<double>(integer(operand));
+}
+
+Dims Planner::integers(const Operand& operand) const {
+  check(list(operand).size() <= 2 * size_t{kMaxRank}, "a list of sizes is too long");
   Dims all;
-  for (int i = first; i < count(); ++i) all.push_back(integer(i));
+  for (const Operand& item : operand.items) all.push_back(integer(item));
   return all;
 }
 
-DType Planner::dtype(int i) const {
-  return operand(i).kind == Operand::kDType ? operand(i).dtype : lazy_tensor(i).dtype();
+int Planner::axis(const Operand& operand, int rank) const {
+  const int64_t axis = integer(operand);
+  check(0 <= axis && axis < rank, "axis ", axis, " is not among ", rank, " axes");
+  return static_cast<int>(axis);
 }
 
-Tensor& Planner::lazy_tensor(int i) const {
-  const Operand& value = operand(i);
-  require(value.kind == Operand::kTensor && value.tensor->dtype() != DType::kBool, kOtherKind);
-  const Dims& shape = value.tensor->shape();
-  require(std::find(shape.begin(), shape.end(), 0) == shape.end(), "a tensor is empty");
+const Tensor& Planner::any_tensor(const Operand& operand) const {
+  const Value value = value_of(operand);
+  if (value.kind != Value::kTensor) refuse(Fault::kValue, kOtherKind);
   return *value.tensor;
 }
 
-void Planner::give(Tensor& tensor, const Dims& strides) {
-  // Another value may be this very tensor, with other strides.
-  const bool is_taken = !tensor.strides.empty() && tensor.strides != strides;
-  Operand& operand = add_operand();
-  operand.kind = Operand::kTensor;
-  operand.tensor = is_taken ? &schedule_.alias(computed(tensor)) : &tensor;
-  operand.tensor->strides = strides;
-  if (current_->use != Instruction::kOnce && current_->use != Instruction::kAsGate)
-    computed(*operand.tensor, current_->use == Instruction::kReturned);
-  give(operand);
-}
-
-Key Planner::key_for(const Operation& op) const {
-  Key key(op);
-  key.set_backend(backend_);
-  return key;
-}
-
-Tensor& Planner::defer(const Deferred& call, DType dtype, const Dims& shape) {
-  Tensor& tensor = schedule_.add_tensor();
-  tensor.view.dtype = dtype;
-  tensor.view.shape = shape;
-  tensor.deferred = &deferred_.add(call);
+const Tensor& Planner::tensor(const Operand& operand) const {
+  const Tensor& tensor = any_tensor(operand);
+  check(tensor.packed == nullptr, "only a product can read a packed weight");
   return tensor;
 }
 
-Tensor& Planner::computed(Tensor& tensor, bool is_returned, Tensor* place) {
-  if (tensor.deferred == nullptr) return tensor;
-  Deferred& call = *tensor.deferred;
-  const Instruction* reader = std::exchange(current_, call.source);
-  // The kernels are channels-last.
-  const bool channels_last = call.kind == Deferred::kConv &&
-                             (!is_returned || strides::is_channels_last(tensor.in_torch()));
-  if (channels_last) {
-    Tensor*& x = call.inputs[product::kX];
-    if (x->view.strides[1] != size_of(x->dtype()))
-      x = &laid_out(*x, strides::dense(x->shape(), true));
+const std::vector<Operand>& Planner::list(const Operand& operand) {
+  check(operand.kind == Operand::kList, kOtherKind);
+  return operand.items;
+}
+
+const Name& Planner::name(const Operand& operand) {
+  if (operand.kind != Operand::kName) refuse(Fault::kValue, kOtherKind);
+  return *operand.name;
+}
+
+Element Planner::element(const Operand& operand) {
+  const std::optional<Element> element = name(operand).element;
+  if (!element) refuse(Fault::kValue, "a dtype is unknown");
+  return *element;
+}
+
+// Also a view's, since whatever reads it takes time for each element.
+void Planner::check_size(const Tensor& tensor) const {
+  check(tensor.rank() <= kMaxRank, "a tensor has more than ", kMaxRank, " axes");
+  double span = 1;  // with any empty axes left out, so that no stride can overflow
+  for (const int64_t size : tensor.shape) {
+    check(size >= 0, "shape ", tensor.shape, " has a negative size");
+    span *= static_cast<double>(std::max<int64_t>(size, 1));
   }
-  if (call.kind != Deferred::kActivation && call.inputs[product::kResidual] != nullptr)
-    call.inputs[product::kResidual] = &reshaped(*call.inputs[product::kResidual], call.shape);
-  Key key = key_for(*call.op);
-  require(call.op->parameters.size() == static_cast<size_t>(call.parameters.size()), kOtherKind);
-  for (const Value& parameter : call.parameters) key.add_parameter(parameter);
-  Tensor& own = schedule_.call(key, call.inputs,
-                               channels_last ? std::optional(tensor.dtype()) : std::nullopt, place);
-  require(own.shape() == call.shape, "the result has another shape than PyTorch's");
-  const Tensor& result = converted(reshaped(own, tensor.shape()), tensor.dtype());
-  tensor.view = result.view;
-  tensor.storage = result.storage;
-  tensor.offset = result.offset;
-  tensor.deferred = nullptr;
-  current_ = reader;
+  if (span * static_cast<double>(size_of(tensor.element)) > given_.limits.bytes)
+    refuse(Fault::kMemory, "a tensor of shape ", tensor.shape, " is too large for this call");
+}
+
+void Planner::give(const Tensor& tensor) {
+  check_size(tensor);
+  values_.back() = {Value::kTensor, 0, 0, &tensor};
+}
+
+void Planner::give_integer(int64_t integer) { values_.back() = {Value::kInteger, integer}; }
+
+void Planner::give_real(double real) { values_.back() = {Value::kReal, 0, real}; }
+
+void Planner::give_argument(Home::Kind kind, int64_t position) {
+  const Arguments& all = kind == Home::kArgument ? given_.arguments : given_.constants;
+  check(static_cast<size_t>(position) < all.size(), "there is no argument or constant ", position);
+  const Argument& argument = *all[position];
+  if (argument.kind == Argument::kInteger) give_integer(argument.integer);
+  if (argument.kind == Argument::kReal) give_real(real_of({argument.integer}));
+  if (argument.kind != Argument::kTensor) return;
+  Tensor& tensor = tensors_.add();
+  static_cast<TypedView&>(tensor) = argument.view;
+  tensor.data = nullptr;
+  tensor.storage = &storages_.add(Storage{{kind, static_cast<int>(position)}});
+  give(tensor);
+}
+
+Tensor& Planner::allocate(Element element, const Dims& shape, const Dims& order) {
+  Tensor unplaced;
+  unplaced.element = element;
+  unplaced.shape = shape;
+  check_size(unplaced);
+  return allocate(element, dense_layout(carrier_of(element), shape, order));
+}
+
+Tensor& Planner::allocate(Element element, const Layout& dense) {
+  Tensor& tensor = tensors_.add();
+  static_cast<Layout&>(tensor) = dense;
+  tensor.element = element;
+  check_size(tensor);
+  const int64_t bytes = element_count(dense.shape) * size_of(element);
+  tensor.storage = &storages_.add(Storage{{Home::kArena}, bytes});
   return tensor;
 }
 
-Tensor& Planner::number(double value) {
-  Operand& holder = add_operand();
-  holder.real = value;
-  Tensor& tensor = schedule_.add_tensor();
-  tensor.view.dtype = DType::kFloat64;
-  tensor.view.is_number = true;
-  tensor.view.data = reinterpret_cast<char*>(&holder.real);
-  schedule_.borrow(tensor);
+Tensor& Planner::number(int64_t integer) {
+  Tensor& tensor = tensors_.add();
+  tensor.element = Element::kInt64;
+  tensor.dtype = carrier_of(tensor.element);
+  tensor.storage = &numbers_;
+  tensor.offset = static_cast<int64_t>(made_->numbers_.size() * sizeof integer);
+  made_->numbers_.push_back(integer);
   return tensor;
 }
 
-Tensor& Planner::converted(Tensor& x, DType dtype) {
-  if (x.dtype() == dtype) return x;
-  Dims order;
-  find_memory_order(x.view, order);
-  Tensor& copy = schedule_.allocate(dense_layout(dtype, x.shape(), order));
-  schedule_.copy(x, copy);
-  return copy;
+Tensor& Planner::number(double real) {
+  Tensor& tensor = number(word_of(real));
+  tensor.element = Element::kFloat64;
+  return tensor;
 }
 
-Tensor& Planner::reshaped(Tensor& x, const Dims& shape) {
-  if (x.shape() == shape) return x;
-  const std::optional<Dims> own =
-      strides::viewed({x.shape(), x.view.strides}, shape, size_of(x.dtype()));
-  Tensor& result = schedule_.alias(own ? x : laid_out(x, strides::dense(x.shape())));
-  result.view.strides = own ? *own : dense_layout(x.dtype(), shape, {}).strides;
-  result.view.shape = shape;
-  result.strides.clear();
-  return result;
-}
-
-Tensor& Planner::laid_out(Tensor& x, const Dims& strides) {
-  if (lies_like(x.view, strides)) return x;
-  Tensor& copy = schedule_.allocate(layout_of(x.dtype(), x.shape(), strides));
-  schedule_.copy(x, copy);
-  return copy;
-}
-
-void argument(Planner& planner) {
-  const Operand& position = planner.instruction().constant;
-  require(position.kind == Operand::kInteger, kOtherKind);
-  Operand& operand = planner.add_operand();
-  Tensor& tensor = planner.schedule().add_tensor();
-  planner.arguments().read(position.integers[0], operand, tensor);
-  if (operand.kind == Operand::kTensor) {
-    planner.schedule().borrow(tensor);
-    operand.tensor = &tensor;
+Tensor& Planner::broadcast(const Tensor& x, const Dims& shape) {
+  const int added = shape.size() - x.rank();
+  Tensor& view = alias(x);
+  view.shape = shape;
+  view.strides.assign(shape.size(), 0);
+  check_size(view);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const int64_t size = x.shape[axis];
+    check(added >= 0 && (size == 1 || size == shape[added + axis]), "shape ", x.shape,
+          " does not broadcast to ", shape);
+    if (size != 1) view.strides[added + axis] = x.strides[axis];
   }
-  planner.give(operand);
+  return view;
 }
 
-void constant(Planner& planner) { planner.give(planner.instruction().constant); }
+void Planner::add(Executable::Task task, const Tensors& tensors, double work) {
+  work_ += kWorkPerTask + work;
+  task.first_place = used_.size();
+  task.place_count = tensors.size();
+  const auto position = static_cast<int64_t>(made_->tasks_.size());
+  for (const Tensor* tensor : tensors) {
+    used_.push_back(tensor);
+    if (tensor == nullptr) continue;
+    if (tensor->packed == nullptr) work_ += bytes_of(*tensor);
+    if (tensor->storage->first_task < 0) tensor->storage->first_task = position;
+    tensor->storage->last_task = position;
+  }
+  made_->tasks_.push_back(task);
+  check(work_ <= given_.limits.work && used_.size() <= kMostTensorsUsed,
+        "the call would take more work than a model may for inputs of this size");
+}
+
+void Planner::add_task(Kernel kernel, const Tensors& tensors, const Option& option) {
+  if (!tensors.back()->is_empty()) add({kernel, 0, 0, option, 0, 0}, tensors, 0);
+}
+
+void Planner::copy(const Tensor& from, const Tensor& to) {
+  const Kernel kernel = [](const std::vector<TypedView>& views, const Option& /*option*/) {
+    general::convert(views[0], views[1]);
+  };
+  add_task(kernel, {&broadcast(from, to.shape), &to});
+}
+
+Cache::PlanPtr Planner::find_plan(Key& key, const Tensors& inputs) {
+  const std::vector<Operation::Input>& expected = key.op().inputs;
+  check(expected.size() == static_cast<size_t>(inputs.size()), key.op().name, " has ",
+        expected.size(), " inputs");
+  for (int i = 0; i < inputs.size(); ++i) {
+    const Tensor* input = inputs[i];
+    if (input == nullptr) {
+      check(expected[i].is_optional(), expected[i].name, " is missing");
+      key.add_absent_input();
+      continue;
+    }
+    const bool is_mask = expected[i].kind == Operation::Input::kMask;
+    check(is_float(input->element) || (is_mask && input->element == Element::kBool),
+          expected[i].name, " must hold floats");
+    check(input->packed == nullptr || expected[i].kind == Operation::Input::kPackable,
+          expected[i].name, " cannot be packed");
+    key.add_input(*input, packing_of(*input));
+  }
+  return calls::Lookup(host_, cache_, key, unstored_).plan();
+}
+
+void Planner::add_call(const Cache::PlanPtr& plan, const Tensors& tensors, int repeated_axes) {
+  const Tensor& result = *tensors.back();
+  if (result.is_empty()) return;
+  const auto next = static_cast<int>(made_->keys_.size());
+  const auto [known, is_new] = keys_.try_emplace(plan, next);
+  if (is_new) made_->keys_.push_back(plan->key);
+  int64_t repeats = 1;
+  for (int axis = 0; axis < repeated_axes; ++axis) repeats *= result.shape[axis];
+  made_->is_long_ = made_->is_long_ || plan->is_long(Pass::kForward);
+  add({nullptr, known->second, repeated_axes, {repeats}, 0, 0}, tensors,
+      static_cast<double>(repeats) * (plan->multiplications + kWorkPerTask));
+}
+
+void Planner::add_output(const Tensor& x, const Layout& dense) {
+  const bool is_whole = x.storage->home.kind == Home::kArena && x.offset == 0 &&
+                        static_cast<double>(x.storage->bytes) == bytes_of(x);
+  const Tensor* result = &x;
+  if (!is_whole || !lies_like(x, dense)) {
+    result = &allocate(x.element, dense);
+    copy(x, *result);
+  }
+  result->storage->home = {Home::kOutput, static_cast<int>(made_->outputs_.size())};
+  made_->outputs_.push_back({{dense}, x.element});
+  output_bytes_ += bytes_of(x);
+}
 
 }  // namespace dnnact::program

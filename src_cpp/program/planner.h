@@ -1,112 +1,136 @@
-// Turns a program and its arguments into a schedule, one instruction at a time.
+// Turns a program and the layouts of its arguments into an executable, one instruction at a time.
+// Nothing is computed, counted or allocated until all of it has been accepted.
 #pragma once
 
+#include "base/arena.h"
 #include "base/errors.h"
+#include "program/executable.h"
 #include "program/program.h"
-#include "program/schedule.h"
 
 namespace dnnact::program {
 
-// The frozen form of some weights.
-struct Derived {
-  const PackedWeight* weight = nullptr;  // null if the plain ones are to be used
-  const View* bias = nullptr;            // if it has one of its own
+struct Storage {
+  Home home;
+  int64_t bytes = 0;
+  // The tasks that use it first and last, if it is in the arena.
+  int64_t first_task = -1;
+  int64_t last_task = -1;
 };
 
-// What a run is given. All of it must stay valid until the run ends.
-class Arguments {
- public:
-  // For a tensor it fills in the view and PyTorch's strides. It may refuse.
-  virtual void read(int64_t position, Operand& operand, Tensor& tensor) = 0;
-  // `rows` is how many of x will meet the weight.
-  virtual Derived derive(int64_t derivation, int64_t rows) = 0;
+// Its `data` is null. It lies `offset` bytes into its storage.
+struct Tensor : TypedView {
+  int rank() const { return shape.size(); }
+  bool is_empty() const { return element_count(shape) == 0; }
 
- protected:
-  ~Arguments() = default;
+  Storage* storage = nullptr;
+  int64_t offset = 0;
 };
+using Tensors = SmallVector<const Tensor*>;
 
-// A call that waits for the reader of its result, which may become part of it.
-struct Deferred {
-  enum Kind : uint8_t { kLinear, kConv, kActivation };
-
-  Kind kind;
-  const Instruction* source;
-  const Operation* op;
-  Schedule::Tensors inputs;
-  SmallVector<Value, 2> parameters;
-  Dims shape;  // of the call's own result, which may have been reshaped since
-  bool has_activation = false;
+// What one call may take. A program from a file must not get more by asking for it.
+struct Limits {
+  double bytes;
+  double work;  // in multiplications, and bytes written
 };
 
 template <class... Parts>
-void require(bool holds, const Parts&... message) {
-  if (!holds) refuse(Fault::kUnsupported, message...);
+void check(bool holds, const Parts&... message) {
+  if (!holds) refuse(Fault::kValue, message...);
 }
-
-// A negative axis counts from the end.
-int wrapped(int64_t axis, int rank);
 
 class Planner {
  public:
-  Planner(const Program& program, Arguments& arguments, Schedule& schedule, Backend backend)
-      : program_(program), arguments_(arguments), schedule_(schedule), backend_(backend) {}
+  struct Given {
+    const Program& program;
+    const Arguments& arguments;
+    const Arguments& constants;
+    Backend backend;
+    Limits limits;
+  };
 
-  // Returns the outputs. Each has a storage of its own, laid out as PyTorch's would be.
-  std::vector<Tensor*> plan();
-  // After a refusal, the instruction that it was for.
-  int64_t position() const { return current_ - program_.instructions().data(); }
+  // The plans that it builds go to `unstored`.
+  Planner(const Given& given, const calls::Host& host, Cache& cache, calls::Unstored& unstored)
+      : given_(given), host_(host), cache_(cache), unstored_(unstored) {}
 
-  // The rest is for the instructions.
-  const Instruction& instruction() const { return *current_; }
-  Schedule& schedule() const { return schedule_; }
-  Arguments& arguments() const { return arguments_; }
-  Backend backend() const { return backend_; }
-  std::optional<DType> autocast() const { return program_.autocast(); }
+  std::shared_ptr<const Executable> plan();
 
-  // These read an operand, and refuse one of another kind.
-  int count() const { return static_cast<int>(current_->inputs.size()); }
-  const Operand& operand(int i) const;
-  bool is_none(int i) const { return operand(i).kind == Operand::kNone; }
-  bool flag(int i) const;
-  int64_t integer(int i) const;
-  double real(int i) const;
-  // An integer, or a list of them.
-  const Dims& integers(int i) const;
-  // All from the `first` on: integers, or one list.
-  Dims rest(int first) const;
-  DType dtype(int i) const;
-  // Of floats, and not empty. It may be deferred.
-  Tensor& lazy_tensor(int i) const;
-  Tensor& tensor(int i) { return computed(lazy_tensor(i)); }
-  Tensor* optional_tensor(int i) { return is_none(i) ? nullptr : &tensor(i); }
+  // The rest is for the instructions. These read an operand, and refuse one of another kind.
+  const Operand& operand(int i) const { return current_->operands[i]; }
+  bool is_none(const Operand& operand) const;
+  bool is_tensor(const Operand& operand) const;
+  bool is_real(const Operand& operand) const;
+  int64_t integer(const Operand& operand) const;
+  double real(const Operand& operand) const;  // or an integer
+  Dims integers(const Operand& operand) const;
+  int axis(const Operand& operand, int rank) const;
+  // Only `any_tensor` may be packed.
+  const Tensor& tensor(const Operand& operand) const;
+  const Tensor& any_tensor(const Operand& operand) const;
+  static const std::vector<Operand>& list(const Operand& operand);
+  static const Name& name(const Operand& operand);
+  static Element element(const Operand& operand);
 
-  void give(const Operand& operand) { values_.push_back(&operand); }
-  void give(Tensor& tensor, const Dims& strides);
-  Operand& add_operand() { return operands_.add(); }
+  // The instruction's value. Without one of these, it is None.
+  void give(const Tensor& tensor);
+  void give_integer(int64_t integer);
+  void give_real(double real);
+  void give_argument(Home::Kind kind, int64_t position);
 
-  // A key with the backend that the user has chosen. Small steps between calls take `auto`.
-  Key key_for(const Operation& op) const;
-  Tensor& defer(const Deferred& call, DType dtype, const Dims& shape);
-  // Schedules its call, if that is deferred. A returned convolution follows PyTorch's layout.
-  // The call writes into `place` if it can, and the tensor then has that storage.
-  Tensor& computed(Tensor& tensor, bool is_returned = false, Tensor* place = nullptr);
-  Tensor& number(double value);
-  // These copy only if they must.
-  Tensor& converted(Tensor& x, DType dtype);
-  Tensor& reshaped(Tensor& x, const Dims& shape);
-  Tensor& laid_out(Tensor& x, const Dims& strides);
+  Backend backend() const { return given_.backend; }
+  Tensor& alias(const Tensor& tensor) { return tensors_.add(tensor); }
+  // Dense, in a memory order as `find_memory_order` gives it.
+  Tensor& allocate(Element element, const Dims& shape, const Dims& order = {});
+  Tensor& allocate(Element element, const Layout& dense);
+  // Without axes, in int64 or float64.
+  Tensor& number(int64_t integer);
+  Tensor& number(double real);
+  // A view of another shape, if x broadcasts to that.
+  Tensor& broadcast(const Tensor& x, const Dims& shape);
+
+  void add_task(Kernel kernel, const Tensors& tensors, const Option& option = {});
+  void copy(const Tensor& from, const Tensor& to);
+  // Completes the key with the inputs, of which some may be null. Gives the plan, which `add_call`
+  // then takes with the same inputs and the result.
+  Cache::PlanPtr find_plan(Key& key, const Tensors& inputs);
+  void add_call(const Cache::PlanPtr& plan, const Tensors& tensors, int repeated_axes = 0);
+  // `dense` has x's shape.
+  void add_output(const Tensor& x, const Layout& dense);
 
  private:
-  Tensor& returned(const Operand& value);
+  struct Value {
+    enum Kind : uint8_t { kNone, kInteger, kReal, kTensor };
 
-  const Program& program_;
-  Arguments& arguments_;
-  Schedule& schedule_;
-  const Backend backend_;
+    Kind kind = kNone;
+    int64_t integer = 0;
+    double real = 0;
+    const Tensor* tensor = nullptr;
+  };
+
+  Value value_of(const Operand& operand) const;
+  void add(Executable::Task task, const Tensors& tensors, double work);
+  void check_size(const Tensor& tensor) const;
+  void place_storages();
+
+  const Given given_;
+  const calls::Host& host_;
+  Cache& cache_;
+  calls::Unstored& unstored_;
+  const std::shared_ptr<Executable> made_ = std::make_shared<Executable>();
   const Instruction* current_ = nullptr;
-  std::vector<const Operand*> values_;
-  Arena<Operand> operands_;
-  Arena<Deferred> deferred_;
+  std::vector<Value> values_;
+  Arena<Tensor> tensors_;
+  Arena<Storage> storages_;
+  Storage numbers_{{Home::kNumbers}};
+  std::vector<const Tensor*> used_;               // by the tasks, in order
+  std::unordered_map<Cache::PlanPtr, int> keys_;  // the position of each plan's
+  double output_bytes_ = 0;
+  double work_ = 0;
 };
+
+// The shape to which both broadcast.
+Dims common_shape(const Dims& a, const Dims& b);
+Dims order_of(const Layout& layout);
+// Whether they differ only in the strides of axes of size 1.
+bool lies_like(const Layout& layout, const Layout& other);
 
 }  // namespace dnnact::program

@@ -1,5 +1,7 @@
 #include "program/program.h"
 
+#include <atomic>
+
 #include "base/errors.h"
 #include "ops/catalog.h"
 #include "program/instructions.h"
@@ -7,116 +9,70 @@
 namespace dnnact::program {
 namespace {
 
-// More than any model has, and few enough to count in an int.
-constexpr size_t kMostInstructions = 1'000'000;
-constexpr int kMostResults = 64;
-
 struct Kind {
   const char* name;
   void (*plan)(Planner&);
-  const char* operations = "";  // that it may name
+  size_t operands;
 };
 
 constexpr Kind kKinds[] = {
-    {"argument", argument},
-    {"constant", constant},
-    {"view", view},
-    {"reshape", reshape},
-    {"flatten", flatten},
-    {"contiguous", contiguous},
-    {"transpose", transpose},
-    {"permute", permute},
-    {"unsqueeze", unsqueeze},
-    {"expand", expand},
-    {"index", index},
-    {"split", split},
-    {"chunk", chunk},
-    {"unbind", unbind},
-    {"cast", cast},
-    {"cat", cat},
-    {"pad", pad},
-    {"arithmetic", arithmetic, "add sub mul div"},
-    {"negate", negate, "mul"},
-    {"rotary", rotary, "rotary"},
-    {"activation", activation},
-    {"softmax", softmax, "softmax log_softmax"},
-    {"norm", norm, "layer_norm rms_norm"},
-    {"attention", attention, "attention"},
-    {"linear", linear, "linear"},
-    {"addmm", addmm, "linear"},
-    {"matmul", matmul, "linear"},
-    {"conv", conv, "conv"},
-    {"pool", pool, "max_pool average_pool"},
-    {"adaptive_pool", adaptive_pool, "average_pool"},
-    {"mean", mean, "average_pool"},
+    {"argument", argument, 1}, {"input", input, 4},     {"constant", constant, 1},
+    {"size", size, 2},         {"require", require, 2}, {"output", output, 2},
+    {"reshape", reshape, 2},   {"permute", permute, 2}, {"expand", expand, 2},
+    {"slice", slice, 5},       {"select", select, 3},   {"cast", cast, 2},
+    {"cat", cat, 2},           {"pad", pad, 4},         {"number", number, 2},
+    {"arange", arange, 1},     {"compute", compute, 3}, {"reduce", reduce, 3},
+    {"index", index, 3},       {"gather", gather, 3},   {"call", call, 3},
+    {"conv", conv, 4},         {"matmul", matmul, 2},
 };
 
-void resolve(Instruction& instruction) {
-  const auto* kind = std::find_if(std::begin(kKinds), std::end(kKinds),
-                                  [&](const Kind& own) { return instruction.kind == own.name; });
-  if (kind == std::end(kKinds)) refuse(Fault::kValue, "unknown instruction ", instruction.kind);
-  instruction.plan = kind->plan;
-  instruction.op = operation_named(instruction.name);
-  if (kind->plan == activation) {
-    instruction.linear = operation_named("linear:" + instruction.name);
-    instruction.conv = operation_named("conv:" + instruction.name);
-    instruction.gated = operation_named("gated_activation:" + instruction.name);
-  }
-  const std::string names = std::string(" ") + kind->operations + " ";
-  const bool is_known = instruction.op != nullptr || instruction.name.empty();
-  const bool is_listed =
-      instruction.linear != nullptr ||
-      (kind->plan != activation && names.find(" " + instruction.name + " ") != std::string::npos);
-  if (!is_known || !is_listed)
-    refuse(Fault::kValue, "'", instruction.name, "' is no operation for ", instruction.kind);
+constexpr const char* kPaddingNames[] = {"constant", "reflect", "replicate", "circular"};
+
+std::atomic<int64_t> programs_made{0};
+
+template <class Choice, size_t kCount>
+std::optional<Choice> choice_named(const char* const (&names)[kCount], const std::string& text) {
+  const auto* found = std::find(names, names + kCount, text);
+  if (found == names + kCount) return std::nullopt;
+  return static_cast<Choice>(found - names);
 }
 
 }  // namespace
 
-Program::Program(std::vector<Instruction> instructions, std::vector<int> outputs,
-                 std::optional<DType> autocast)
-    : instructions_(std::move(instructions)), outputs_(std::move(outputs)), autocast_(autocast) {
-  const auto check = [this](const std::vector<int>& values) {
-    for (const int value : values) {
-      if (value < 0 || value >= value_count_)
-        refuse(Fault::kValue, "value ", value, " is read before it is made");
-    }
-  };
-  if (instructions_.size() > kMostInstructions)
-    refuse(Fault::kValue, "a program has at most ", kMostInstructions, " instructions");
-  for (Instruction& instruction : instructions_) {
-    resolve(instruction);
-    check(instruction.inputs);
-    if (instruction.results < 1 || instruction.results > kMostResults)
-      refuse(Fault::kValue, "an instruction has 1 to ", kMostResults, " results");
-    value_count_ += instruction.results;
-  }
-  check(outputs_);
-  find_uses();
+Name::Name(std::string spelling)
+    : text(std::move(spelling)),
+      operation(operation_named(text)),
+      is_convolution(text.substr(0, text.find(':')) == "conv"),
+      function(general::function_named(text)),
+      reduction(choice_named<general::Reduction>(general::kReductionNames, text)),
+      element(choice_named<Element>(kElementNames, text)),
+      padding(choice_named<Padding>(kPaddingNames, text)) {}
+
+Program::Program() : serial_(++programs_made) {}
+
+const Name& Program::name(const std::string& text) {
+  return names_.try_emplace(text, text).first->second;
 }
 
-void Program::find_uses() {
-  std::vector<Instruction*> makers;
-  std::vector<int> reads(value_count_);
-  std::vector<const Instruction*> readers(value_count_);
-  for (Instruction& instruction : instructions_) {
-    makers.insert(makers.end(), instruction.results, &instruction);
-    for (const int value : instruction.inputs) {
-      ++reads[value];
-      readers[value] = &instruction;
-    }
+void Program::add(const std::string& kind, std::vector<Operand> operands) {
+  if (instructions_.size() == kMostInstructions)
+    refuse(Fault::kValue, "a program has at most ", kMostInstructions, " instructions");
+  const auto* found = std::find_if(std::begin(kKinds), std::end(kKinds),
+                                   [&kind](const Kind& own) { return kind == own.name; });
+  if (found == std::end(kKinds)) refuse(Fault::kValue, "an instruction is unknown");
+  if (operands.size() != found->operands)
+    refuse(Fault::kValue, kind, " takes ", found->operands, " operands");
+  check_order(operands);
+  instructions_.push_back({found->plan, std::move(operands)});
+}
+
+void Program::check_order(const std::vector<Operand>& operands) const {
+  for (const Operand& operand : operands) {
+    if (operand.kind == Operand::kValue &&
+        static_cast<size_t>(operand.integer) >= instructions_.size())
+      refuse(Fault::kValue, "value ", operand.integer, " is read before it is made");
+    check_order(operand.items);
   }
-  const auto is_tensor = [&makers](int value) { return makers[value]->plan != constant; };
-  for (int value = 0; value < value_count_; ++value) {
-    if (reads[value] != 1 || makers[value]->results > 1) continue;
-    const std::vector<int>& factors = readers[value]->inputs;
-    const bool is_gate = readers[value]->plan == arithmetic && readers[value]->name == "mul" &&
-                         std::all_of(factors.begin(), factors.end(), is_tensor);
-    makers[value]->use = is_gate ? Instruction::kAsGate : Instruction::kOnce;
-  }
-  for (const int value : outputs_)
-    makers[value]->use =
-        reads[value] == 0 ? Instruction::kReturned : Instruction::kSharedAndReturned;
 }
 
 }  // namespace dnnact::program

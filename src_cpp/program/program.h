@@ -1,86 +1,77 @@
-// A stretch of a PyTorch graph, as a list of instructions over numbered values. It holds no shape,
-// so one program serves all.
+// A list of instructions, each of which gives one value. It holds no shape, so one program serves
+// all. It may come from a file: docs/model-files.md describes each instruction.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "cache/key.h"
+#include "base/element.h"
+#include "cache/operation.h"
+#include "ops/general/functions.h"
+#include "ops/general/reductions.h"
 
 namespace dnnact::program {
 
-struct Tensor;
 class Planner;
 
-// What an instruction reads or gives.
-struct Operand {
-  Operand() {}  // NOLINT(modernize-use-equals-default): must not zero the list's storage
+// Ten times what the largest models have.
+constexpr size_t kMostInstructions = 250'000;
 
-  enum Kind : uint8_t { kNone, kFlag, kInteger, kIntegers, kReal, kDType, kTensor };
+enum class Padding : uint8_t { kConstant, kReflect, kReplicate, kCircular };
 
-  Kind kind = kNone;
-  DType dtype = DType::kFloat32;
-  double real = 0;  // also an integer's value
-  Dims integers;
-  Tensor* tensor = nullptr;
+// A text among the operands, with all that it can stand for. So no run compares strings.
+struct Name {
+  explicit Name(std::string spelling);
+
+  std::string text;
+  const Operation* operation;
+  bool is_convolution;
+  const general::Function* function;
+  std::optional<general::Reduction> reduction;
+  std::optional<Element> element;
+  std::optional<Padding> padding;
 };
 
-// How PyTorch lays out the result of an elementwise operation.
-enum class Striding : uint8_t {
-  kSorted,     // by the strides of all operands
-  kPreserved,  // as `empty_like` does
-  kInPlace,
-  kWrittenOut,  // by several operations, which agree only on the usual layouts
+struct Operand {
+  enum Kind : uint8_t { kNone, kInteger, kReal, kValue, kName, kList };
+
+  Kind kind = kNone;
+  int64_t integer = 0;  // for a value, the position of the instruction that gives it
+  double real = 0;
+  const Name* name = nullptr;
+  std::vector<Operand> items;
 };
 
 struct Instruction {
-  // What becomes of its first result.
-  enum Use : uint8_t {
-    kShared,
-    kOnce,      // one instruction reads it, and may take this one into its own call
-    kAsGate,    // the same, and that one multiplies it by a tensor
-    kReturned,  // no instruction reads it
-    kSharedAndReturned,
-  };
-
-  // As `Program` is given them.
-  std::string kind;
-  std::string name;  // of an operation, for the kinds that serve several
-  Striding striding = Striding::kSorted;
-  Operand constant;
-  std::vector<int> inputs;
-  int results = 1;
-
-  void (*plan)(Planner&) = nullptr;
-  const Operation* op = nullptr;
-  // For an activation, the operations that end in it.
-  const Operation* linear = nullptr;
-  const Operation* conv = nullptr;
-  const Operation* gated = nullptr;
-  Use use = kShared;
+  void (*plan)(Planner&);
+  std::vector<Operand> operands;
 };
 
-// Immutable, and so safe from any thread.
+// Once it is built it is immutable, and so safe from any thread.
 class Program {
  public:
-  // Values are numbered in the order in which the instructions give them. Refuses an instruction
-  // that is unknown, or that reads a later value. With `autocast`, products run in that dtype.
-  Program(std::vector<Instruction> instructions, std::vector<int> outputs,
-          std::optional<DType> autocast);
+  Program();
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  ~Program() = default;
+
+  const Name& name(const std::string& text);
+  // Refuses one that is unknown, has too few or too many operands, or reads a later value. What
+  // depends on the operands' kinds and sizes is checked when it is planned.
+  void add(const std::string& kind, std::vector<Operand> operands);
 
   const std::vector<Instruction>& instructions() const { return instructions_; }
-  const std::vector<int>& outputs() const { return outputs_; }
-  int value_count() const { return value_count_; }
-  std::optional<DType> autocast() const { return autocast_; }
+  // No other program of this process has it.
+  int64_t serial() const { return serial_; }
 
  private:
-  void find_uses();
+  void check_order(const std::vector<Operand>& operands) const;
 
+  const int64_t serial_;
   std::vector<Instruction> instructions_;
-  std::vector<int> outputs_;
-  std::optional<DType> autocast_;
-  int value_count_ = 0;
+  std::map<std::string, Name> names_;
 };
 
 }  // namespace dnnact::program

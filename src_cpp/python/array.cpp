@@ -52,10 +52,7 @@ void read_array(py::handle object, const char* argument, Array& array) {
 
 void allocate(const Layout& layout, const Array& prototype, Array& array) {
   if (!prototype.library) return allocate_numpy(layout, array);
-  if (prototype.device == kHost) {
-    const int64_t bytes = element_count(layout.shape) * size_of(layout.dtype);
-    return lend_buffer(std::make_unique<pool::Buffer>(bytes), layout, prototype, array);
-  }
+  if (prototype.device == kHost) return allocate_dlpack(layout, prototype, array);
   const py::object fresh = call(prototype.library.attr("empty"), prototype.object,
                                 as_tuple(layout.shape), axis_order(layout), name_of(layout.dtype));
   read_array(fresh, "the result", array);
@@ -71,6 +68,8 @@ void refuse_export(const char* argument, const py::error_already_set& error) {
 }
 
 void refuse_dtype(const char* argument, const Array& array, const std::string& dtype) {
+  if (array.takes_integers)
+    refuse(Fault::kType, argument, " has dtype ", dtype, ", which no model takes");
   refuse(Fault::kType, argument, " has dtype ", dtype,
          array.is_mask ? "; convert it to bool, in which True takes part"
                        : "; convert it to float32, float64, float16 or bfloat16");

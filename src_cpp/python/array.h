@@ -2,7 +2,9 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
+#include "base/element.h"
 #include "cache/key.h"
 #include "python/dlpack_abi.h"
 #include "python/interpreter.h"
@@ -23,9 +25,16 @@ struct Array {
   std::shared_ptr<void> lease;  // of memory borrowed through DLPack
   int device = kHost;
   bool is_mask = false;  // set before it is read, to allow bool
+  // For programs. The first is set before it is read, and the second before it is allocated.
+  bool takes_integers = false;
+  std::optional<Element> integers;
   bool writable = false;
   double number = 0;
 
+  // How many of the first Elements it may have.
+  int readable_elements() const {
+    return takes_integers ? kElementCount : static_cast<int>(Element::kBool) + (is_mask ? 1 : 0);
+  }
   explicit operator bool() const { return static_cast<bool>(object); }
 };
 
@@ -42,8 +51,7 @@ void allocate_numpy(const Layout& layout, Array& array);
 
 // The DLPack half. `source` is a capsule, or an object whose type has the exchange table.
 void read_dlpack(py::handle source, const char* argument, Array& array);
-void lend_buffer(std::unique_ptr<pool::Buffer> buffer, const Layout& layout, const Array& prototype,
-                 Array& array);
+void allocate_dlpack(const Layout& layout, const Array& prototype, Array& array);
 
 [[noreturn]] void refuse_export(const char* argument, const py::error_already_set& error);
 [[noreturn]] void refuse_dtype(const char* argument, const Array& array, const std::string& dtype);

@@ -64,12 +64,19 @@ const dlpack::Tensor& borrow(py::handle source, const char* argument, Array& arr
   return lease_versioned(managed, argument, array);
 }
 
-DType dtype_of(const dlpack::Tensor& tensor, const char* argument, const Array& array) {
-  if (array.is_mask && tensor.code == dlpack::kBoolCode && tensor.bits == 8 && tensor.lanes == 1)
-    return DType::kBool;
-  for (const DType dtype : kDTypes) {
-    const uint8_t code = dtype == DType::kBFloat16 ? dlpack::kBfloatCode : dlpack::kFloatCode;
-    if (tensor.code == code && tensor.bits == 8 * size_of(dtype) && tensor.lanes == 1) return dtype;
+uint8_t code_of(Element element) {
+  constexpr uint8_t kSignedCode = 0;
+  constexpr uint8_t kUnsignedCode = 1;
+  if (is_integer(element)) return name_of(element)[0] == 'u' ? kUnsignedCode : kSignedCode;
+  if (element == Element::kBool) return dlpack::kBoolCode;
+  return element == Element::kBFloat16 ? dlpack::kBfloatCode : dlpack::kFloatCode;
+}
+
+Element element_of(const dlpack::Tensor& tensor, const char* argument, const Array& array) {
+  for (int i = 0; i < array.readable_elements(); ++i) {
+    const auto element = static_cast<Element>(i);
+    if (tensor.code == code_of(element) && tensor.bits == 8 * size_of(element) && tensor.lanes == 1)
+      return element;
   }
   constexpr const char* kKinds[] = {"int", "uint", "float", "handle", "bfloat", "complex"};
   const std::string bits = std::to_string(tensor.bits);
@@ -98,16 +105,16 @@ int64_t signed_stride(int64_t stride, DType dtype) {
 
 // A pooled buffer, lent to another library.
 struct Loan {
-  Loan(const Layout& layout, std::unique_ptr<pool::Buffer> lent)
-      : buffer(std::move(lent)), shape(layout.shape), strides(layout.strides) {
+  Loan(const Layout& layout, Element element)
+      : buffer(element_count(layout.shape) * size_of(element)),
+        shape(layout.shape),
+        strides(layout.strides) {
     for (int64_t& stride : strides) stride /= size_of(layout.dtype);
-    const uint8_t code =
-        layout.dtype == DType::kBFloat16 ? dlpack::kBfloatCode : dlpack::kFloatCode;
-    const dlpack::Tensor tensor{buffer->data(),
+    const dlpack::Tensor tensor{buffer.data(),
                                 dlpack::kCpu,
                                 0,
                                 shape.size(),
-                                code,
+                                code_of(element),
                                 static_cast<uint8_t>(8 * size_of(layout.dtype)),
                                 1,
                                 shape.begin(),
@@ -119,7 +126,7 @@ struct Loan {
                  0,    tensor};
   }
 
-  std::unique_ptr<pool::Buffer> buffer;
+  pool::Buffer buffer;
   Dims shape;
   Dims strides;
   dlpack::Legacy legacy{};
@@ -148,7 +155,9 @@ void read_dlpack(py::handle source, const char* argument, Array& array) {
     refuse(Fault::kValue, argument, " is a malformed DLPack tensor: ", what);
   };
   View& view = array.view;
-  view.dtype = dtype_of(tensor, argument, array);
+  const Element element = element_of(tensor, argument, array);
+  view.dtype = carrier_of(element);
+  if (is_integer(element)) array.integers = element;
   array.device = device_of(tensor, argument);
   if (tensor.rank < 0 || tensor.rank > kMaxRank) malformed("its rank is not between 0 and 64");
   if (tensor.rank > 0 && tensor.shape == nullptr) malformed("it has no shape");
@@ -172,11 +181,11 @@ void read_dlpack(py::handle source, const char* argument, Array& array) {
   }
 }
 
-void lend_buffer(std::unique_ptr<pool::Buffer> buffer, const Layout& layout, const Array& prototype,
-                 Array& array) {
-  auto loan = std::make_unique<Loan>(layout, std::move(buffer));
+void allocate_dlpack(const Layout& layout, const Array& prototype, Array& array) {
+  auto loan =
+      std::make_unique<Loan>(layout, array.integers.value_or(dnnact::element_of(layout.dtype)));
   static_cast<Layout&>(array.view) = layout;
-  array.view.data = loan->buffer->data();
+  array.view.data = loan->buffer.data();
   array.library = prototype.library;
   if (prototype.exchange == nullptr) {
     // The library adopts the capsule once it is filled, since it may copy or freeze the memory.

@@ -9,7 +9,7 @@
 namespace dnnact::python {
 namespace {
 
-PyArray_Descr* descriptors[std::size(kDTypes)];
+PyArray_Descr* descriptors[kElementCount];
 
 PyArrayObject* as_ndarray(py::handle object) {
   return reinterpret_cast<PyArrayObject*>(object.ptr());
@@ -26,10 +26,8 @@ void import_numpy() {
   if (_import_array() < 0) throw py::error_already_set();
   py::module_::import("ml_dtypes");  // registers the name "bfloat16"
   const py::object make = py::module_::import("numpy").attr("dtype");
-  for (const DType dtype : kDTypes) {
-    descriptors[static_cast<int>(dtype)] =
-        reinterpret_cast<PyArray_Descr*>(make(name_of(dtype)).release().ptr());
-  }
+  for (int i = 0; i < kElementCount; ++i)
+    descriptors[i] = reinterpret_cast<PyArray_Descr*>(make(kElementNames[i]).release().ptr());
 }
 
 bool is_plain_ndarray(py::handle object) { return PyArray_CheckExact(object.ptr()); }
@@ -37,14 +35,18 @@ bool is_plain_ndarray(py::handle object) { return PyArray_CheckExact(object.ptr(
 void read_numpy(py::handle object, const char* argument, Array& array) {
   if (!PyArray_Check(object.ptr())) refuse(Fault::kType, argument, " is not an array");
   PyArrayObject* ndarray = as_ndarray(object);
-  const auto* dtype = std::find_if(std::begin(kDTypes), std::end(kDTypes), [&](DType candidate) {
-    return descriptors[static_cast<int>(candidate)]->type_num == PyArray_TYPE(ndarray);
+  // NumPy has two types of one size on some systems, such as long and long long.
+  const int type = PyArray_TYPE(ndarray);
+  PyArray_Descr** const last = descriptors + array.readable_elements();
+  PyArray_Descr** const found = std::find_if(descriptors, last, [type](const PyArray_Descr* own) {
+    return own->type_num == type ||
+           (PyTypeNum_ISINTEGER(type) && PyArray_EquivTypenums(own->type_num, type) != 0);
   });
-  const bool is_bool = array.is_mask && PyArray_TYPE(ndarray) == NPY_BOOL;
-  if (dtype == std::end(kDTypes) && !is_bool)
-    refuse_dtype(argument, array, py::str(object.attr("dtype")));
+  if (found == last) refuse_dtype(argument, array, py::str(object.attr("dtype")));
+  const auto element = static_cast<Element>(found - descriptors);
   const int rank = PyArray_NDIM(ndarray);
-  array.view.dtype = is_bool ? DType::kBool : *dtype;
+  array.view.dtype = carrier_of(element);
+  if (is_integer(element)) array.integers = element;
   array.view.shape.assign(PyArray_DIMS(ndarray), PyArray_DIMS(ndarray) + rank);
   array.view.strides.assign(PyArray_STRIDES(ndarray), PyArray_STRIDES(ndarray) + rank);
   array.view.data = PyArray_BYTES(ndarray);
@@ -57,7 +59,8 @@ void allocate_numpy(const Layout& layout, Array& array) {
   const size_t bytes = element_count(layout.shape) * size_of(layout.dtype);
   std::unique_ptr<pool::Buffer> buffer;
   if (bytes >= pool::kSmallestPooled) buffer = std::make_unique<pool::Buffer>(bytes);
-  PyArray_Descr* descriptor = descriptors[static_cast<int>(layout.dtype)];
+  PyArray_Descr* descriptor =
+      descriptors[static_cast<int>(array.integers.value_or(element_of(layout.dtype)))];
   Py_INCREF(descriptor);
   array.object = own(PyArray_NewFromDescr(
       &PyArray_Type, descriptor, layout.shape.size(), layout.shape.begin(), layout.strides.begin(),

@@ -2,7 +2,6 @@
 
 #include "base/fixed_array.h"
 #include "ops/fingerprint.h"
-#include "python/parameters.h"
 
 namespace dnnact::python {
 namespace {
@@ -58,20 +57,6 @@ bool lends_itself(py::handle library, py::handle object) {
          PyObject_Not(ask(object, storage_offset).ptr()) == 1;
 }
 
-Dims strides_in_torch(const Array& tensor) {
-  static PyObject* const stride = PyUnicode_InternFromString("stride");
-  const Dims& shape = tensor.view.shape;
-  Dims strides = tensor.view.strides;
-  for (int64_t& own : strides) own /= size_of(tensor.view.dtype);
-  if (std::find(shape.begin(), shape.end(), 1) != shape.end())
-    strides = parse_dims(ask(tensor.object, stride), "strides");
-  constexpr int64_t kFarthest = int64_t{1} << 40;
-  const auto is_far = [](int64_t own) { return own < 0 || own > kFarthest; };
-  if (strides.size() != shape.size() || std::any_of(strides.begin(), strides.end(), is_far))
-    refuse(Fault::kUnsupported, "the tensors have unusual strides");
-  return strides;
-}
-
 py::object derived(py::handle use, const Sources& sources, py::handle store) {
   if (sources.empty() || sources[0] == nullptr) refuse(Fault::kValue, "the weight is missing");
   std::string stamp;
@@ -79,10 +64,11 @@ py::object derived(py::handle use, const Sources& sources, py::handle store) {
   for (const Array* source : sources) {
     if (source != nullptr) append_stamp(*source, stamp);
   }
-  // The third tensor tells apart the batch norms, or the other weights, that one weight goes with.
-  const bool has_third = sources.size() > 2 && sources[2] != nullptr;
-  const py::tuple key =
-      py::make_tuple(use, has_third ? reinterpret_cast<uintptr_t>(sources[2]->object.ptr()) : 0);
+  // One weight may go with several batch norms, or with several other weights.
+  uintptr_t others = 0;
+  for (int i = 1; i < sources.size(); ++i)
+    others = 31 * others + (sources[i] ? reinterpret_cast<uintptr_t>(sources[i]->object.ptr()) : 0);
+  const py::tuple key = py::make_tuple(use, others);
   const py::object copies = copies_on(sources[0]->object);
   if (PyObject* found = copies ? PyDict_GetItem(copies.ptr(), key.ptr()) : nullptr) {
     const py::tuple entry(py::reinterpret_borrow<py::object>(found));
@@ -92,15 +78,6 @@ py::object derived(py::handle use, const Sources& sources, py::handle store) {
   for (int i = 0; i < sources.size(); ++i)
     tensors[i] = sources[i] != nullptr ? sources[i]->object : py::none();
   return call(store, key, py::bytes(stamp), tensors);
-}
-
-void drop_if_moved(const Array& weight) {
-  static PyObject* const address = PyUnicode_InternFromString("address");
-  const py::object copies = copies_on(weight.object);
-  if (copies && PyDict_Size(copies.ptr()) > 0 &&
-      py::getattr(copies, address).cast<uintptr_t>() !=
-          reinterpret_cast<uintptr_t>(weight.view.data))
-    PyDict_Clear(copies.ptr());
 }
 
 void bind_frozen(py::module_& module) { module.def("derived", derived_from); }

@@ -8,16 +8,11 @@ namespace dnnact::python {
 // Whether `Torch.lend` would return the tensor as it is.
 bool lends_itself(py::handle library, py::handle object);
 
-// In elements, and also along axes of size 1, of which DLPack says nothing reliable.
-Dims strides_in_torch(const Array& tensor);
-
 // The frozen copies that lie on the first of some tensors, of which the others may be null.
-// dnnact/torch/_lowering/frozen.py makes them.
+// dnnact/torch/_ops/frozen.py makes them.
 using Sources = SmallVector<const Array*>;
 // The copy for this use. If the tensors have changed, it is what store(key, stamp, tensors) gives.
 py::object derived(py::handle use, const Sources& sources, py::handle store);
-// Frees the copies of a weight's former memory, even if something else still holds that.
-void drop_if_moved(const Array& weight);
 
 void bind_frozen(py::module_& module);
 

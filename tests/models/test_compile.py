@@ -47,11 +47,14 @@ def tanh_gelu(x):
         ),
         (lambda x, w, b: x * torch.rsqrt((x * x).mean(-1, keepdim=True) + 1e-6) * b, {"rms_norm"}),
         (layer_norm, {"layer_norm"}),
-        (lambda x, w, b: x / (x.square().mean(0, keepdim=True) + 1).sqrt(), set()),
+        (
+            lambda x, w, b: x / (x.square().mean(0, keepdim=True) + 1).sqrt(),
+            {"square", "sum_to_shape", "div", "add", "sqrt"},
+        ),
         (lambda x, w, b: functional.linear(x, w) + x[:, :1], {"linear", "add"}),
         (
             lambda x, w, b: torch.add(functional.linear(x, w), x, alpha=2).softmax(0),
-            {"linear", "softmax"},
+            {"linear", "mul", "softmax"},
         ),
         (lambda x, w, b: dt.GELU()(functional.linear(x, w)), {"linear:gelu"}),
     ],

@@ -302,10 +302,14 @@ def test_a_replaced_function_is_called(prepare, early, space, name, make, monkey
 def test_pytorchs_own_functions_are_not_taken_for_replaced_ones():
     done = run_python(
         """
-        from dnnact.torch._lowering.nodes import _PURE
-        from dnnact.torch._ops.originals import find_replaced, places_of
-        places = [place for name in _PURE for place in places_of(name)]
-        print(len(places) > 100, [reason for p in places if (reason := find_replaced([p]))])
+        import torch
+        from dnnact.torch._layers.known import _OF_TORCH, OF_TRANSFORMERS
+        from dnnact.torch._ops.originals import find_replaced, is_foreign, places_of
+        known = [name for _, name in (*_OF_TORCH.values(), *OF_TRANSFORMERS.values())]
+        wrong = [p for name in known for p in places_of(name) if find_replaced([p])]
+        names = (name for name in (*dir(torch.Tensor), *dir(torch.nn.functional)) if name.islower())
+        places = [p for name in names if name[0] != "_" for p in places_of(name)]
+        print(len(places) > 1000, wrong + [p for p in places if is_foreign(getattr(*p))])
         """
     )
     assert done.stdout == "True []\n"

@@ -25,7 +25,8 @@ class Subject:
 
     checkpoints = True
 
-    def __init__(self, model, dtype, prepare=lambda model: model):
+    def __init__(self, model, dtype, notes_strides, prepare=lambda model: model):
+        self.notes_strides = notes_strides
         self.model, self.dtype = copy.deepcopy(model).to(dtype), dtype
         self.call, self.hooks, self.seen = prepare(self.model), [], []
 
@@ -33,7 +34,8 @@ class Subject:
         shares = y.untyped_storage().data_ptr() == x.untyped_storage().data_ptr()
         hooked, self.seen = self.seen, []
         tensors = [y, x, *hooked]
-        layout = [shares, y.requires_grad, *((t.shape, t.stride()) for t in tensors)]
+        layout = [shares, y.requires_grad, *(t.shape for t in tensors)]
+        layout += [t.stride() for t in tensors if self.notes_strides]
         return layout, [t.detach().clone() for t in (*tensors, *self.model.buffers())]
 
     def infer(self, draw, make):
@@ -108,8 +110,11 @@ def play(kind, seed, way):
         "optimize": lambda model: dt.optimize(model, freeze=freeze),
         "compile": lambda model: compiled(model, freeze),
     }
-    ours = Subject(model, torch.float32, ways[way])
-    others = [Subject(model, dtype) for dtype in (torch.float32, torch.float64, torch.float32)]
+    # A program's results have the strides that tracing recorded, which the other fuzzer checks.
+    notes_strides = way == "optimize"
+    ours = Subject(model, torch.float32, notes_strides, ways[way])
+    dtypes = torch.float32, torch.float64, torch.float32
+    others = [Subject(model, dtype, notes_strides) for dtype in dtypes]
     # In a checkpoint, PyTorch does not notice that a saved tensor is edited, and is itself wrong.
     others[2].checkpoints = False
     actions = ["infer"] * 3 + ["differentiate"] * 2 + ["flip", "hook", "reload"]
@@ -118,9 +123,9 @@ def play(kind, seed, way):
         call = action, draw.getrandbits(32), draw_input()
         try:
             plain, exact, _ = (outcome(subject, *call) for subject in others)
-        except (RuntimeError, ValueError):
+        except (RuntimeError, ValueError) as error:
             # dnnact may save less for backward, and so allow an edit that PyTorch refuses.
-            if action == "infer":
+            if action == "infer" and (notes_strides or "stride" not in str(error)):
                 with pytest.raises((RuntimeError, ValueError)):
                     outcome(ours, *call)
             return
@@ -144,3 +149,31 @@ def test_random_modules(kind, way):
         ran, used = ran + bool(operations()), used | operations()
     assert ran > count * 0.6
     assert any(name.startswith(("linear:", "conv:")) for name in used) == (way == "compile")
+
+
+@pytest.mark.timeout(0)
+@pytest.mark.parametrize("kind", ["rows", pytest.param("images", marks=needs_onednn)])
+@torch.no_grad()
+def test_exported_modules_are_right_or_refuse(kind):
+    count, answers = EXAMPLES // 20, 0
+    for seed in range(FIRST_SEED, FIRST_SEED + count):
+        module, draw_input = random_model(kind, seed)
+        example, *others = (draw_input()(torch.float32).contiguous() for _ in range(12))
+        try:
+            model = dt.export(module, (example,))
+        except dnnact.UnsupportedError as error:
+            assert "writes to" in str(error) or "view" in str(error), f"seed {seed}"
+            continue
+        for x in (example, *others):
+            try:
+                got = model(x)
+            except ValueError:
+                assert x is not example, f"seed {seed}"
+                continue
+            plain, exact = module(x.clone()), copy.deepcopy(module).double()(x.double())
+            try:
+                assert_alike((got.shape, [got]), (plain.shape, [plain]), (None, [exact]))
+            except AssertionError as error:
+                raise AssertionError(f"seed {seed}, on {x.shape}, of\n{module}") from error
+            answers += 1
+    assert answers > 2 * count

@@ -173,7 +173,7 @@ def test_a_weight_norm_is_computed_once_and_follows_its_parameters():
     layer = parametrizations.weight_norm(nn.Conv1d(4, 6, 3), dim=2).eval()
     plain, x = copy.deepcopy(layer).double(), torch.randn(2, 4, 9)
     fused(layer, freeze=True)
-    with mock.patch.object(frozen, "weight_norm", wraps=frozen.weight_norm) as counted:
+    with mock.patch.object(frozen, "packed", wraps=frozen.packed) as counted:
         for count, name in enumerate(["original0", "original1", "original0"], start=1):
             for _ in range(2):
                 assert_like(layer(x), plain(x.double()))

@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import logging
 import pickle
 import sys
 import tracemalloc
@@ -19,6 +18,7 @@ from torch.fx.experimental import _config as shapes_config
 import dnnact
 import dnnact.torch as dt
 from tests.conftest import needs_onednn
+from tests.support.architectures import inputs_for, tiny
 from tests.support.models import GatedMlp
 from tests.support.networks import assert_like, compiled, dense, kinds_of, operations, residual
 from tests.support.pretrained import MINILM
@@ -83,12 +83,30 @@ def test_an_encoder_builds_two_graphs():
         assert_like(got, expected)
         assert got.stride() == expected.stride()
     summary = dt.summary(model)
-    assert (
-        summary.graphs == graphs() == 2
-        and summary.programs == 8
-        and summary.left_to_pytorch["embedding"] == 24
-    )
-    assert "Calls of compiled programs: 8\nLeft to PyTorch: " in str(summary)
+    assert summary.graphs == graphs() == 2 and summary.programs == 8
+    assert not summary.left_to_pytorch and "Calls of compiled programs: 8" in str(summary)
+
+
+@needs_onednn
+@pytest.mark.parametrize("name", ["MPNetModel", "DebertaV2Model", "ResNetForImageClassification"])
+def test_an_encoder_or_a_resnet_leaves_nothing_to_pytorch(name):
+    model = dt.optimize(tiny(name), freeze=True, compile=True)
+    given = inputs_for(model, 3)
+    assert_like(model(**given)[0], in_float64(model, given))
+    summary = dt.summary(model)
+    assert summary.programs == 1 and not summary.left_to_pytorch
+    assert not any(row.fallbacks for row in summary.kinds)
+
+
+def test_a_long_generate_evicts_nothing_that_is_in_use():
+    model = dt.optimize(small("llama", 1), compile=True)
+    given = prompt("llama", 2, 5) | {"min_new_tokens": 400, "max_new_tokens": 400}
+    with dnnact.Cache(200) as cache:
+        kept = torch.ones(7)
+        dnnact.gelu(kept), model.generate(**given)
+        misses = cache.info().misses
+        dnnact.gelu(kept)
+    assert cache.info().misses == misses and cache.info().evictions == 0
 
 
 @pytest.mark.parametrize("kind", [kind for kind in GENERATORS if kind not in ("qwen", "mistral")])
@@ -375,7 +393,6 @@ def test_restoring_frees_what_compiling_kept(make):
         gc.collect(), gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
-    logging.disable()  # or pytest would keep Dynamo's records
     cycle()
     tracemalloc.start()
     try:
@@ -386,4 +403,3 @@ def test_restoring_frees_what_compiling_kept(make):
         assert held() - before < 4 * 40_000
     finally:
         tracemalloc.stop()
-        logging.disable(logging.NOTSET)

@@ -2,38 +2,40 @@
 
 import contextlib
 import os
-import random
-from collections import defaultdict
 
 import pytest
 import torch
-from torch.fx import Graph, GraphModule, Interpreter
+from torch import nn
+from torch._subclasses import FakeTensorMode
+from torch.fx import GraphModule, Interpreter
 
-from dnnact import _core
-from dnnact.torch._lowering.patterns import lower
-from dnnact.torch._lowering.programs import PROGRAMS
-from dnnact.torch._lowering.steps import to_function
-from dnnact.torch._ops.fallback import Record
+import dnnact
+import dnnact.torch as dt
+from tests.support.lowered import run_lowered
 from tests.support.networks import operations
 from tests.support.random_graphs import RandomGraph
 
-EXAMPLES = 2 * int(os.environ.get("DNNACT_TEST_EXAMPLES", "200"))
+EXAMPLES = int(os.environ.get("DNNACT_TEST_EXAMPLES", "200"))
 FIRST_SEED = int(os.environ.get("DNNACT_TEST_SEED", "0"))
+ERRORS = (RuntimeError, IndexError, ValueError)
 
-
-def lowered(graph):
-    own = Graph()
-    own.output(own.graph_copy(graph, {}))
-    lower(own, fuses=True)
-    return to_function(own)
+pytestmark = [pytest.mark.timeout(0), pytest.mark.filterwarnings("ignore::UserWarning")]
 
 
 def layouts(results, inputs):
-    storages = [x.untyped_storage().data_ptr() for x in (*results, *inputs)]
+    """A stride along an axis of size 1 leads nowhere."""
+    storages = [x.untyped_storage()._cdata for x in (*results, *inputs)]
     return [
-        (y.dtype, y.shape, y.stride(), y.storage_offset(), storages.index(address))
+        (y.dtype, y.shape, y.squeeze().stride(), y.storage_offset(), storages.index(address))
         for y, address in zip(results, storages, strict=False)
     ]
+
+
+def traced_layouts(module, inputs):
+    """They differ from the real ones after a few operators, such as a batch norm of odd strides."""
+    with FakeTensorMode() as mode, torch._dispatch.python.enable_python_dispatcher():
+        fakes = [*map(mode.from_tensor, inputs)]
+        return layouts(module(*fakes), fakes)
 
 
 class InFloat64(Interpreter):
@@ -41,29 +43,30 @@ class InFloat64(Interpreter):
         return args[0] if target == "to" else super().call_method(target, args, kwargs)
 
 
-def compare(made, records, tolerance):
-    module, ours = GraphModule(torch.nn.Module(), made.graph), lowered(made.graph)
-    inputs = [made.values[node] for node in made.inputs]
-    try:
-        expected = Interpreter(module).run(*inputs)
-    except (RuntimeError, IndexError, ValueError) as error:
-        with pytest.raises(type(error)):
-            ours(None, records.__getitem__, *inputs)
-        return
-    got = ours(None, records.__getitem__, *inputs)
-    assert layouts(got, inputs) == layouts(expected, inputs)
+def assert_values(got, expected, module, inputs, tolerance):
     try:
         with torch.autocast("cpu", enabled=False):
-            exact = InFloat64(module).run(*(x.double() for x in inputs))
+            wide = (x.double() if x.is_floating_point() else x for x in inputs)
+            exact = InFloat64(module).run(*wide)
     except RuntimeError:  # the copies have other strides, which a view may not suit
         return
     for y, theirs, true in zip(got, expected, exact, strict=True):
         bound = tolerance * (1 + true.abs().max()) + 4 * (theirs - true).abs().max()
+        assert (y.shape, y.dtype) == (theirs.shape, theirs.dtype)
         assert (y - true).abs().max() <= bound
 
 
-@pytest.mark.timeout(0)
-@pytest.mark.filterwarnings("ignore::UserWarning")
+@contextlib.contextmanager
+def graph_of(seed, dtype):
+    made = RandomGraph(seed, dtype)
+    inputs = [made.values[node] for node in made.inputs]
+    try:
+        yield made, GraphModule(nn.Module(), made.graph), inputs
+    except BaseException as error:
+        shapes = [(x.shape, x.stride()) for x in inputs]
+        raise AssertionError(f"seed {seed}, on {shapes}:\n{made.graph}") from error
+
+
 @pytest.mark.parametrize(
     ("dtype", "autocast", "tolerance"),
     [
@@ -76,73 +79,73 @@ def compare(made, records, tolerance):
 )
 @torch.no_grad()
 def test_random_graphs(dtype, autocast, tolerance):
-    records, used = defaultdict(Record), set()
-    for seed in range(FIRST_SEED, FIRST_SEED + EXAMPLES):
-        with torch.autocast("cpu", torch.bfloat16, autocast):
-            made = RandomGraph(seed, dtype)
+    programs, used = 0, set()
+    for seed in range(FIRST_SEED, FIRST_SEED + EXAMPLES // 2):
+        with (
+            torch.autocast("cpu", torch.bfloat16, autocast),
+            graph_of(seed, dtype) as (made, module, inputs),
+        ):
             try:
-                compare(made, records, tolerance)
-            except BaseException as error:
-                shapes = [(made.values[x].shape, made.values[x].stride()) for x in made.inputs]
-                raise AssertionError(f"seed {seed}, on {shapes}:\n{made.graph}") from error
+                expected = module(*inputs)
+            except ERRORS as error:
+                # Only PyTorch's kernels refuse these. Its tracer and a program do not.
+                if "stride" not in str(error) and "mixed dtype" not in str(error):
+                    with pytest.raises((*ERRORS, AssertionError)):
+                        run_lowered(module, inputs)
+                continue
+            frozen = [i for i, node in enumerate(made.inputs) if node.meta.get("frozen")]
+            got, totals = run_lowered(module, inputs, frozen, has_free_sizes=seed % 10 == 0)
+            if layouts(got, inputs) != layouts(expected, inputs):
+                assert layouts(got, inputs) == traced_layouts(module, inputs)
+            assert_values(got, expected, module, inputs, tolerance)
+        programs += sum(totals.programs.calls.values())
         used |= operations()
-    assert sum(records[PROGRAMS].calls.values()) > EXAMPLES / 2
-    assert {"attention", "rotary", "max_pool", "average_pool", "linear:relu", "add"} <= used
+    assert programs > EXAMPLES / 4
+    assert {"attention", "rotary", "max_pool", "average_pool", "linear", "add"} <= used
 
 
-# An instruction, the operations that it may name, and how many operands it usually has.
-KINDS = [
-    *((kind, "", 2) for kind in ("view", "reshape", "permute", "unsqueeze", "expand", "cast")),
-    *((kind, "", 3) for kind in ("flatten", "transpose", "unbind", "cat")),
-    *((kind, "", 4) for kind in ("split", "chunk", "pad")),
-    *(("contiguous", "", 1), ("index", "", 5), ("arithmetic", "add mul", 2), ("negate", "mul", 1)),
-    *(("rotary", "rotary", 4), ("activation", "relu gelu clip", 3), ("softmax", "softmax", 2)),
-    *(("norm", "layer_norm rms_norm", 5), ("attention", "attention", 7), ("conv", "conv", 9)),
-    *((kind, "linear", 5) for kind in ("linear", "addmm", "matmul")),
-    *(("pool", "max_pool average_pool", 7), ("adaptive_pool", "average_pool", 2)),
-    ("mean", "average_pool", 3),
-]
-CONSTANTS = [
-    *(None, None, True, False, 0, 1, 1, 2, 2, 3, 4, -1, -1, -2, 2**62, -(2**63), 2**63 - 1, 0.5),
-    *((), (1,), (2, 3), (1, 1), (3, 1), (-1, 4), (2**62, 2**62), (0, 1, 2, 3), torch.bfloat16),
-]
+class WithWeights(nn.Module):
+    """It takes the graph's other inputs."""
+
+    def __init__(self, module, inputs):
+        super().__init__()
+        self.module, self.is_weight = module, [isinstance(x, nn.Parameter) for x in inputs]
+        self.weights = nn.ParameterList(x for x in inputs if isinstance(x, nn.Parameter))
+
+    def all_inputs(self, others):
+        weights, others = iter(self.weights), iter(others)
+        return [next(weights if is_weight else others) for is_weight in self.is_weight]
+
+    def forward(self, *others):
+        return self.module(*self.all_inputs(others))
 
 
-def test_no_list_of_instructions_can_do_harm():
-    """Under the sanitizers, this finds reads out of bounds."""
-    tensors = [torch.ones(shape) for shape in [(), (0,), (4,), (4, 4), (2, 4, 3, 4), (4, 4, 1, 1)]]
-    tensors += [tensors[4].transpose(1, 3), tensors[3].bool(), tensors[4].half()]
-    start = [("argument", "", "sorted", i, [], 1) for i in range(len(tensors))]
-    start += [("constant", "", "sorted", constant, [], 1) for constant in CONSTANTS]
-    draw, ran, accepted = random.Random(FIRST_SEED), set(), []
-    for _ in range(EXAMPLES * 75):
-        kind, names, count = draw.choice(KINDS)
-        made = range(len(start), len(start) + len(accepted))
-        inputs = [draw.choice([*range(len(tensors)), *made, *made])]
-        pool = [*range(len(start)), *range(len(tensors), len(start)), *made]
-        inputs += draw.choices(pool, k=count - 1 + draw.choice([0, 0, 0, -1, 1]))
-        striding = draw.choice(["sorted", "preserved", "in place", "written out"])
-        name = draw.choice(names.split() or [""])
-        instructions = [*start, *accepted, (kind, name, striding, None, inputs, 1)]
-        program = _core.Program(instructions, [len(instructions) - 1], [], None)
-        with contextlib.suppress(MemoryError):
-            if isinstance(program.run(tuple(tensors), None), list):
-                accepted = instructions[len(start) :] if len(accepted) < 4 else []
-                ran.add(kind)
-    assert len(ran) > len(KINDS) / 2
+def resized(x, size, new_size):
+    """With `new_size` in the place of each axis of `size`."""
+    for axis in (axis for axis, own in enumerate(x.shape) if own == size):
+        x = x.index_select(axis, torch.arange(new_size) % size)
+    return x
 
 
-@pytest.mark.parametrize(
-    ("instructions", "outputs", "message"),
-    [
-        ([("jump", "", "sorted", None, [], 1)], [], "unknown instruction"),
-        ([("view", "", "sorted", None, [0], 1)], [], "read before it is made"),
-        ([("constant", "", "sorted", 1, [], 1)], [-1], "read before it is made"),
-        ([("linear", "conv", "sorted", None, [], 1)], [], "no operation for linear"),
-        ([("activation", "add", "sorted", None, [], 1)], [], "no operation for activation"),
-        ([("constant", "", "sorted", 1, [], 2**30)], [], "results"),
-    ],
-)
-def test_a_bad_program_is_refused(instructions, outputs, message):
-    with pytest.raises(ValueError, match=message):
-        _core.Program(instructions, outputs, [], None)
+@torch.no_grad()
+def test_exported_graphs_are_right_or_refuse():
+    count, at_other_sizes = EXAMPLES // 16, 0
+    for seed in range(FIRST_SEED, FIRST_SEED + count):
+        with graph_of(seed, torch.float32) as (_, module, inputs):
+            whole = WithWeights(module, inputs)
+            example = [x.contiguous() for x in inputs if not isinstance(x, nn.Parameter)]
+            try:
+                model = dt.export(whole, example)
+            except (dnnact.UnsupportedError, IndexError) as error:
+                assert "relative error" not in str(error)
+                continue
+            sizes = [(size, new) for size in set(example[0].shape) for new in (1, size + 1)]
+            for given in [example, *([resized(x, *pair) for x in example] for pair in sizes)]:
+                try:
+                    got = model(*given)
+                except (ValueError, IndexError):
+                    assert given is not example
+                    continue
+                assert_values(got, whole(*given), module, whole.all_inputs(given), 2e-5)
+                at_other_sizes += given[0].shape != example[0].shape
+    assert at_other_sizes > count

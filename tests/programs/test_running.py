@@ -1,8 +1,7 @@
-"""A program beside the rest of its process: threads, forks, signals, memory and diagnostics."""
+"""A program beside the rest of its process: threads, forks, memory and diagnostics."""
 
 import logging
 import multiprocessing
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,7 +10,6 @@ from torch import nn
 
 import dnnact
 import dnnact.torch as dt
-from tests.conftest import run_python
 from tests.support.networks import assert_like, dense, fused, operations
 
 
@@ -28,7 +26,9 @@ def test_equal_layers_are_built_once_and_each_call_is_counted_timed_and_logged(c
         model(x), model(x)
     (entry,) = dnnact.cache_entries()
     assert dnnact.cache_info()[:2] == (9, 1) and entry.params == {"activation": "tanh"}
-    assert [r.message[:26] for r in caplog.records] == ["cache miss (new operation)"]
+    assert [r.message[:26] for r in caplog.records if r.name == "dnnact"] == [
+        "cache miss (new operation)"
+    ]
     with dnnact.Cache() as own:
         model(x)
     assert own.snapshot()["entries"][0]["run_seconds"] > 0 and dnnact.cache_info().hits == 9
@@ -50,13 +50,15 @@ def test_a_manifest_warms_a_program_up(tmp_path):
 
 
 @torch.no_grad()
-def test_a_refused_program_has_run_nothing_twice():
-    model = fused(nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(5, 4)).eval())
-    with pytest.raises(RuntimeError, match="cannot be multiplied"):
-        model(torch.ones(2, 4))
-    assert dnnact.cache_info()[:2] == (0, 1)
-    (row,) = (kind for kind in dt.summary(model).kinds if kind.name == "Linear")
+def test_a_call_that_a_program_refuses_gets_pytorchs_error_and_is_counted():
+    model = fused(nn.Sequential(nn.Embedding(4, 4), nn.Linear(4, 4)).eval())
+    with pytest.raises(IndexError, match="index out of range in self"):
+        model(torch.tensor([1, 4]))
+    model(torch.tensor([1, 3]))
+    summary = dt.summary(model)
+    (row,) = (kind for kind in summary.kinds if kind.name == "Linear")
     assert row.calls == sum(row.fallbacks.values()) == 1
+    assert summary.programs == sum(summary.program_fallbacks.values()) == 1
 
 
 def test_threads_share_a_program():
@@ -70,25 +72,6 @@ def test_threads_share_a_program():
     with ThreadPoolExecutor(4) as pool:
         [*pool.map(serve, [*range(1, 51)] * 4)]
     assert "gated_activation:silu" in operations()
-
-
-@torch.no_grad()
-def test_other_threads_go_on_between_its_first_call_and_its_last():
-    """None of its calls is long enough to release the GIL for itself."""
-    model, x, seen, done = deep(1000, 8), torch.randn(2, 8), set(), threading.Event()
-
-    def watch():
-        while not done.is_set():
-            seen.add(sum(dnnact.cache_info()[:2]) % 1000)
-
-    (watcher := threading.Thread(target=watch)).start()
-    for _ in range(2000):
-        model(x)
-        if seen - {0}:
-            break
-    done.set()
-    watcher.join()
-    assert seen - {0}
 
 
 @pytest.mark.resources
@@ -106,30 +89,6 @@ def test_a_forked_child_runs_its_parents_program():
     process.join(60)
     process.kill()
     assert process.exitcode == 0
-
-
-@pytest.mark.resources
-def test_ctrl_c_ends_a_long_program():
-    done = run_python(
-        """
-        import os, signal, threading, time, torch, dnnact
-        from tests.programs.test_running import deep
-        torch.set_grad_enabled(False)
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-        model = deep(2000, 1024)
-        def interrupt():
-            while not dnnact.cache_info().hits:
-                time.sleep(0.01)
-            os.kill(os.getpid(), signal.SIGINT)
-        threading.Thread(target=interrupt).start()
-        try:
-            model(torch.ones(2048, 1024))
-        except KeyboardInterrupt:
-            print(dnnact.cache_info().hits, model(torch.ones(1, 1024)).isfinite().all().item())
-        """
-    )
-    calls, works = done.stdout.split()
-    assert 0 < int(calls) < 1000 and works == "True"
 
 
 @pytest.mark.resources

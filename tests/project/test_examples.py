@@ -84,7 +84,10 @@ def test_the_precision_comes_from_the_environment(server):
     exact = server.post("/embed", json=request).json()["embeddings"]
     with serving(EXAMPLE, EMBEDDING_PRECISION=" INT8 ", EMBEDDING_COMPILE="1") as client:
         got = client.post("/embed", json=request).json()["embeddings"]
-        assert "precision=int8" in client.get("/cache").text
+        with ThreadPoolExecutor(4) as pool:  # so that both workers answer
+            [*pool.map(lambda n: client.post("/embed", json={"texts": ["a"] * n}), [1, 3] * 10)]
+        report = client.get("/cache").text
+    assert "precision=int8" in report and "Graphs built: 2\n" in report
     assert 1e-3 < relative_error(got, exact) < 0.05
 
 

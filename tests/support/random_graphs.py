@@ -28,7 +28,7 @@ class RandomGraph:
             try:
                 y = chosen(x, self.values[x])
             except (RuntimeError, IndexError, ValueError):
-                self.fails = True
+                self.fails, x = True, [*self.graph.nodes][-1]
                 break
             if y is not None and 0 < self.values[y].numel() < 200_000:
                 made.append(y)
@@ -128,6 +128,45 @@ class RandomGraph:
             return self.call(operator.iadd, x, other)
         function = draw.choice([operator.add] * 3 + [operator.mul, operator.mul, operator.sub])
         return self.call(function, *draw.sample([x, other], 2))
+
+    def some_masking(self, x, value):
+        """The mask comes from an input, since rounding could change a comparison of results."""
+        draw, shape = self.draw, [size if self.draw.random() < 0.7 else 1 for size in value.shape]
+        compare = draw.choice([operator.gt, operator.le, operator.ne])
+        mask = self.call(compare, self.input(shape[draw.choice([0, 0, 1]) :]), 0)
+        mask = self.call(operator.invert, mask) if draw.random() < 0.3 else mask
+        kind = draw.choice(["fill", "where", "product"])
+        if kind == "where":
+            return self.call(torch.where, mask, x, self.input(value.shape, dtype=value.dtype))
+        return (
+            self.call("masked_fill", x, mask, -2) if kind == "fill" else self.call("mul", x, mask)
+        )
+
+    def some_reduction(self, x, value):
+        name = self.draw.choice(["sum", "mean", "amax", "amin", "cumsum", "logsumexp"])
+        options = {} if name == "cumsum" else {"keepdim": self.draw.random() < 0.5}
+        return self.call(name, x, self.axis(value), **options)
+
+    def some_lookup(self, x, value):
+        if not value.dim():
+            return None
+        draw, axis = self.draw, self.draw.randrange(value.dim())
+        kind = draw.choice(["index_select", "gather", "index", "flip"])
+        shape = {"gather": value.shape, "index": self.sizes(2)}.get(kind, self.sizes(1))
+        node = self.input(shape)
+        beyond = value.shape[axis] + (draw.random() < 0.05)
+        self.values[node] = torch.randint(-beyond * (kind == "index"), beyond, shape)
+        if kind == "index":
+            return self.call(operator.getitem, x, (*[slice(None)] * axis, node))
+        return self.call("flip", x, axis) if kind == "flip" else self.call(kind, x, axis, node)
+
+    def some_product_of_stacks(self, x, value):
+        if value.dim() < 2:
+            return None
+        stack = [size if self.draw.random() < 0.8 else 1 for size in value.shape[:-2]]
+        shape = [*stack, value.shape[-1], self.draw.choice(_SIZES)]
+        other = self.input(shape, dtype=value.dtype, scale=value.shape[-1] ** -0.5)
+        return self.call(operator.matmul, x, other)
 
     def some_negation(self, x, _):
         return self.call(operator.neg, x) if self.draw.random() < 0.5 else self.call("div", x, 3)

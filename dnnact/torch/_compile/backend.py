@@ -1,32 +1,26 @@
 """The backend of `torch.compile(model, backend="dnnact")`."""
 
 import functools
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from operator import attrgetter
+from operator import attrgetter, is_
 from types import FunctionType
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.fx import Graph, GraphModule, Interpreter
 from torch.utils.checkpoint import checkpoint
 
 from dnnact._errors import describe
 from dnnact._interop.packed import check_precision
-from dnnact.torch._compile import dynamo
-from dnnact.torch._compile.counts import Counts, counts_on
-from dnnact.torch._lowering.nodes import name_of
-from dnnact.torch._lowering.patterns import lower
-from dnnact.torch._lowering.programs import PROGRAMS
-from dnnact.torch._lowering.steps import to_function
+from dnnact.torch._compile import dynamo, partition
+from dnnact.torch._compile.counts import Counts, Tally, counts_on
+from dnnact.torch._lowering import tracing
+from dnnact.torch._lowering.reading import OWNER, name_of, note_owners, owner_of, tensors_in
 from dnnact.torch._ops import frozen
-from dnnact.torch._ops.fallback import Record
 from dnnact.torch._ops.frozen import Freeze
-from dnnact.torch._ops.originals import find_replaced, is_attention, places_of
-from dnnact.torch._private import examples
+from dnnact.torch._ops.originals import is_foreign, places_of
 
-_MOST_EXACT_FIRST: list[Freeze] = [False, True, "bfloat16", "int8"]
+_PRODUCTS = ("linear", "addmm", "matmul", "conv1d", "conv2d", "conv3d")
 
 
 def _checkpoint(body: GraphModule, *args: Any, **options: Any) -> Any:
@@ -46,20 +40,11 @@ def _make_checkpoints_real(module: GraphModule) -> None:
             part.recompile()
 
 
-def _note_modules(graph: Graph) -> None:
-    stacks = {node: [*node.meta.get("nn_module_stack", {}).items()] for node in graph.nodes}
-    containers = {key for stack in stacks.values() for key, _ in stack[:-1]}
-    for kind in {kind for stack in stacks.values() for _, (_, kind) in stack}:
+def _guard_forwards(graph: Graph) -> None:
+    stacks = (node.meta.get("nn_module_stack", {}).values() for node in graph.nodes)
+    for kind in {kind for stack in stacks for _, kind in stack}:
         if isinstance(getattr(kind, "forward", None), FunctionType):
             dynamo.guard_forward(kind)
-    root = dynamo.class_of_frame()
-    for node, stack in stacks.items():
-        path, (_, kind) = stack[-1] if stack else ("", ("", root))
-        if kind:
-            # The small steps of an attention module do not make its attention dnnact's.
-            is_own = not is_attention(kind) or name_of(node) == "scaled_dot_product_attention"
-            node.meta["owner"] = path, kind.__name__ if is_own else ""
-        node.meta["in_container"] = not stack or stack[-1][0] in containers
 
 
 def compile_graph(
@@ -96,11 +81,6 @@ def _with_parameters_lifted(module: GraphModule) -> tuple[GraphModule, tuple[Ten
     return GraphModule(module, graph), tuple(lifted.values())
 
 
-def _left_to_pytorch(graph: Graph) -> Counter[str]:
-    nodes = (n for n in graph.nodes if n.op.startswith("call") and "step" not in n.meta)
-    return Counter(getattr(n.target, "__name__", str(n.target)) for n in nodes if examples(n))
-
-
 def _find_freezes(parameters: Sequence[Tensor], freeze: Freeze | None) -> dict[int, Freeze]:
     """By the id of each weight. Guards hold the graph to what this reads of their modules."""
     weights = {id(parameter) for parameter in parameters if parameter.dim() > 1}
@@ -117,8 +97,98 @@ def _find_freezes(parameters: Sequence[Tensor], freeze: Freeze | None) -> dict[i
         else:
             wanted = not traced.module.training and freeze
         for weight in owned:
-            found[weight] = min(found.get(weight, wanted), wanted, key=_MOST_EXACT_FIRST.index)
+            found[weight] = min(
+                found.get(weight, wanted), wanted, key=frozen.MOST_EXACT_FIRST.index
+            )
     return dict.fromkeys(weights, freeze or False) | found
+
+
+def _all_fall_back(graph: Graph, reason: str, names: Sequence[str] = ()) -> Tally:
+    """Each layer of Dynamo's graph, or only those that call one of the named functions."""
+    calls = [node for node in graph.nodes if node.op.startswith("call")]
+    chosen = [node for node in calls if not names or name_of(node) in names]
+    owners = {own for node in chosen if (own := owner_of(node)) and not own.is_container}
+    kinds: list[str | None] = [owner.kind for owner in owners]
+    return Tally(fallbacks=[(kind, reason) for kind in kinds or [None]])
+
+
+class _Graph:
+    """What Dynamo calls in the place of its graph."""
+
+    def __init__(
+        self,
+        module: GraphModule,
+        inputs: Sequence[Any],
+        freeze: Freeze | None,
+        counts: Counts | None,
+    ) -> None:
+        module, self._lifted = _with_parameters_lifted(module)
+        nodes, inputs = list(module.graph.nodes), [*inputs, *self._lifted]
+        parameters = [i for i, value in enumerate(inputs) if isinstance(value, nn.Parameter)]
+        freezes = _find_freezes([inputs[i] for i in parameters], freeze)
+        self._freezes = {i: own for i in parameters if (own := freezes.get(id(inputs[i])))}
+        self._module, self._counts, self._first_parameter = module, counts, parameters[:1]
+        # Only `optimize` can see that an inference tensor has been loaded.
+        self._watched = list(self._freezes) if freeze else []
+        _make_checkpoints_real(module)
+        _guard_forwards(module.graph)
+        note_owners(nodes, dynamo.class_of_frame())
+        # Dynamo does not notice when a function that one of PyTorch's own calls is replaced.
+        names = {name_of(node) for node in nodes if node.op.startswith("call")}
+        places = {place for name in names for place in places_of(name)}
+        self._spaces, self._names = [space for space, _ in places], [name for _, name in places]
+        self._functions = list(map(getattr, self._spaces, self._names))
+        self._replaced = _all_fall_back(module.graph, "a function of PyTorch's has been replaced")
+        self._unpacked = _all_fall_back(
+            module.graph, "an inference tensor is not packed", _PRODUCTS
+        )
+        self._refusal: Tally | None = None
+        # Under a tracer, PyTorch's functions call themselves by name, and so their wrappers again.
+        self._has_wrappers = any(map(is_foreign, self._functions))
+        if not self._has_wrappers and (reason := self._lower()):
+            self._refusal = _all_fall_back(module.graph, reason)
+        self._counts_for(inputs).graphs += 1
+
+    def _lower(self) -> str | None:
+        """Gives the reason if the whole graph stays with PyTorch."""
+        computed = (node for node in self._module.graph.nodes if node.op != "placeholder")
+        # Under a mode Dynamo runs the plain code, and a checkpoint must save the same things then.
+        if any(x.grad_fn for node in computed for x in tensors_in(node.meta.get("example_value"))):
+            return "a compiled graph needs grad"
+        try:
+            self._aten = tracing.to_aten(self._module, OWNER)
+        except Exception as error:  # PyTorch's tracer may raise anything
+            return f"tracing the graph into ATen failed with {type(error).__name__}"
+        self._lowered = partition.lower(self._aten.graph, self._freezes)
+        return None
+
+    @functools.cached_property
+    def _unfrozen(self) -> partition.Lowered:
+        return partition.lower(self._aten.graph, {})
+
+    def _counts_for(self, args: Sequence[Any]) -> Counts:
+        if self._counts is not None:
+            return self._counts
+        return counts_on(args[self._first_parameter[0]]) if self._first_parameter else Counts()
+
+    def run(self, *args: Any) -> Any:
+        args += self._lifted
+        counts = self._counts_for(args)
+        counts.in_this_thread.count += 1
+        functions = map(getattr, self._spaces, self._names)
+        if self._has_wrappers or not all(map(is_, functions, self._functions)):
+            counts.runs[self._replaced, b""] += 1
+            # The graph's code calls functions by name, and would apply a traced wrapper again.
+            return Interpreter(self._module).run(*args)
+        if self._refusal:
+            counts.runs[self._refusal, b""] += 1
+            return self._module.forward(*args)
+        lowered = self._lowered
+        if self._watched and any(args[i].is_inference() for i in self._watched):
+            counts.runs[self._unpacked, b""] += 1
+            lowered = self._unfrozen
+        counts.runs[lowered.leftovers, b""] += 1
+        return lowered.function(self._aten, counts, *args)
 
 
 def lower_graph(
@@ -129,62 +199,4 @@ def lower_graph(
     counts: Counts | None = None,
 ) -> Callable[..., Any]:
     """The bare backend gives `freeze`. `optimize` gives `counts`, and each module has a setting."""
-    module, lifted = _with_parameters_lifted(module)
-    nodes, inputs = [*module.graph.nodes], [*inputs, *lifted]
-    parameters = [i for i, value in enumerate(inputs) if isinstance(value, nn.Parameter)]
-    freezes = _find_freezes([inputs[i] for i in parameters], freeze)
-    chosen = {i: own for i in parameters if (own := freezes.get(id(inputs[i])))}
-    places = {place for node in nodes if (name := name_of(node)) for place in places_of(name)}
-    # Under a mode Dynamo runs the plain code, and a checkpoint must save the same things then.
-    needs_grad = any(
-        x.grad_fn for node in nodes if node.op != "placeholder" for x in examples(node)
-    )
-    _make_checkpoints_real(module)
-    _note_modules(module.graph)
-
-    @functools.cache
-    def lowered(freezes: bool) -> tuple[Callable[..., Any], list[Any], Counter[str]]:
-        graph, copies = Graph(), dict[Any, Any]()
-        graph.output(graph.graph_copy(module.graph, copies))
-        for i, node in enumerate(node for node in nodes if node.op == "placeholder"):
-            copies[node].meta["frozen"] = freezes and chosen.get(i, False)
-        steps = lower(graph, fuses=not needs_grad)
-        left = _left_to_pytorch(graph)
-        return to_function(graph), steps, left
-
-    def counts_for(args: Sequence[Any]) -> Counts:
-        return counts or (counts_on(args[parameters[0]]) if parameters else Counts())
-
-    def run(*args: Any) -> Any:
-        args += lifted
-        own = counts_for(args)
-        own.note_run()
-
-        def record_of(owner: Any) -> Record:
-            return own.programs if owner == PROGRAMS else own.modules[owner and owner[1]]
-
-        def count(reason: str, steps: Sequence[Any]) -> None:
-            for owner in [owner for step in steps for owner in step.owners] or [None]:
-                record_of(owner).fallbacks[reason] += 1
-
-        # Only `optimize` can see that an inference tensor has been loaded.
-        is_unseen = bool(freeze) and any(args[i].is_inference() for i in chosen)
-        function, steps, left = lowered(not is_unseen)
-        if reason := find_replaced(places):
-            count(reason, steps)
-            # The graph's code calls functions by name, and would apply a traced wrapper again.
-            return Interpreter(module).run(*args)
-        if needs_grad:
-            count("a compiled graph needs grad", steps)
-            return module.forward(*args)
-        if is_unseen and not torch.is_grad_enabled():
-            all_steps = [own for step in lowered(True)[1] for own in getattr(step, "steps", [step])]
-            count(
-                "an inference tensor is not packed",
-                [s for s in all_steps if getattr(s, "freeze", 0)],
-            )
-        own.left_to_pytorch.update(left)
-        return function(module, record_of, *args)
-
-    counts_for(inputs).graphs += 1
-    return run
+    return _Graph(module, inputs, freeze, counts).run

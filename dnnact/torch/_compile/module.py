@@ -65,17 +65,17 @@ class Compiled:
 
     def run(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Gives UNCOMPILED, and counts the reason, if the caller is to run the module itself."""
-        runs = self.counts.runs_in_this_thread()
+        runs = self.counts.in_this_thread.count
         try:
             result = self._run(module, args, kwargs)
         except (Fallback, dynamo.failure()) as error:
-            if self.counts.runs_in_this_thread() != runs:
+            if self.counts.in_this_thread.count != runs:
                 raise
             # If the arguments are at fault, the plain code raises PyTorch's own error.
             failed = f"torch.compile failed with {type(error).__name__}"
             record_of(module).fallbacks[str(error) if type(error) is Fallback else failed] += 1
             return UNCOMPILED
-        if self.counts.runs_in_this_thread() == runs:
+        if self.counts.in_this_thread.count == runs:
             reason = "torch.compile made no graph, or has reached its limit of them"
             record_of(module).fallbacks[reason] += 1
         return result

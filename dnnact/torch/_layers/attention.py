@@ -106,7 +106,7 @@ class Mark:
 
 
 def mark(module: nn.Module) -> None:
-    if is_attention(type(module)) or hasattr(module, "is_causal"):
+    if is_attention(type(module).__name__) or hasattr(module, "is_causal"):
         vars(module)[_MARK] = Mark()
 
 

@@ -1,1 +1,1 @@
-"""One way from an fx graph to dnnact's calls, wherever the graph came from."""
+"""From an ATen graph to a program: `reading`, then `passes`, then `assembly`."""

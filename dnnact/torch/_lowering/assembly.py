@@ -1,175 +1,139 @@
-"""Writes a graph whose nodes all have instructions as a program of the core."""
+"""Writes values, and the arithmetic on their sizes, as the core's instructions."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
-from torch.fx import Graph, Node
+import sympy
+import torch
 
-from dnnact import _core
-from dnnact.torch._lowering.instructions import LAST_AXIS, PRODUCTS, VIEWS, Instruction
-from dnnact.torch._lowering.nodes import freeze_of
-from dnnact.torch._ops import frozen
+from dnnact.torch._lowering.values import Sizes, Unsupported, Value, in_order, plain
 
-_MOST_SHARING = 64
-
-
-def _instruction(node: Node) -> Instruction:
-    found: Instruction = node.meta["instruction"]
-    return found
-
-
-def _sole_user(node: Node) -> Instruction | None:
-    return next(iter(node.users)).meta.get("instruction") if len(node.users) == 1 else None
-
-
-def _is_bare(product: Node) -> bool:
-    """Whether its call would take in nothing that follows it."""
-    following = _sole_user(product)
-    if following and following.kind == "activation":
-        gate = _sole_user(next(iter(product.users)))
-        return gate is not None and gate.name == "mul"
-    return not following or following.name != "add"
-
-
-def _unshared(node: Any, kind: str, name: str = "") -> Sequence[Any]:
-    """Its operands, if it is that instruction and has one reader."""
-    own = node.meta.get("instruction") if isinstance(node, Node) and len(node.users) == 1 else None
-    return (
-        own.operands if own and (own.kind, own.name, own.striding) == (kind, name, "sorted") else ()
-    )
+# By the names of sympy's and PyTorch's classes. With more than two operands, they are folded.
+_FUNCTIONS = {
+    "Add": "add",
+    "Mul": "mul",
+    "Max": "maximum",
+    "Min": "minimum",
+    "Abs": "abs",
+    **dict.fromkeys(("FloorDiv", "CleanDiv"), "floor_divide"),
+    **dict.fromkeys(("Mod", "PythonMod"), "remainder"),
+    **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), "div"),
+    **dict.fromkeys(("Pow", "PowByNatural", "FloatPow"), "pow"),
+    **dict.fromkeys(("floor", "FloorToInt"), "floor"),
+    **dict.fromkeys(("ceiling", "CeilToInt"), "ceil"),
+    **dict.fromkeys(("TruncToInt", "TruncToFloat"), "trunc"),
+    "RoundToInt": "round",
+    "ToFloat": "cast",
+    "Identity": "cast",
+    **{f"OpaqueUnaryFn_{name}": name for name in ("sqrt", "log", "log2", "sin", "cos")},
+    "Equality": "eq",
+    "Unequality": "ne",
+    "StrictLessThan": "lt",
+    "LessThan": "le",
+    "And": "and",
+    "Or": "or",
+}
+_MIRRORED = {"StrictGreaterThan": "lt", "GreaterThan": "le"}
 
 
-def _as_rotary(node: Node) -> tuple[Instruction, list[Node]] | None:
-    """x * cos + cat((-x[..., half:], x[..., :half]), -1) * sin, and the nodes inside that."""
-    own = _instruction(node)
-    if (own.name, own.striding) != ("add", "sorted"):
-        return None
-    first, second = (_unshared(term, "arithmetic", "mul") for term in own.operands)
-    parts = _unshared(second[0], "cat") if first and second else ()
-    negated = _unshared(parts[1], "negate", "mul") if len(parts) == 3 and parts[0] == -1 else ()
-    lower, upper = (
-        (_unshared(half, "index") for half in (parts[2], negated[0])) if negated else [()] * 2
-    )
-    x, half = (first[0], lower[3]) if len(lower) == 5 else (None, None)
-    if [lower, upper] != [[x, LAST_AXIS, None, half, None], [x, LAST_AXIS, half, None, None]]:
-        return None
-    inner = [*own.operands, second[0], *parts[1:], *negated]
-    rotary = Instruction("rotary", [x, first[1], second[1], half], "rotary")
-    return None if first[1] in inner or second[1] in inner else (rotary, inner)
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 class Assembly:
-    """`low` is autocast's dtype, or None. Unless it `freezes`, every weight is read as it is."""
+    """`find_symbol` and `find_leaf` add what they need, and give a reference to its value.
 
-    def __init__(self, graph: Graph, low: Any, freezes: bool) -> None:
-        self._low, self._freezes = low, freezes
-        self._instructions: list[Any] = []
-        self._derivations: list[Any] = []
-        # The products that each derivation is for.
-        self.derived_for: list[Sequence[Node]] = []
-        self._values: dict[Any, int] = {}
-        self._count = 0
-        # The node that each instruction was written for.
-        self.origins: list[Node] = []
-        *nodes, output = graph.nodes
-        self._positions = {node: i for i, node in enumerate(nodes) if node.op == "placeholder"}
-        nodes = nodes[len(self._positions) :]
-        self._sharing = self._find_sharing(nodes)
-        rotaries = {node: found for node in nodes if (found := _as_rotary(node))}
-        hidden = {node for _, inner in rotaries.values() for node in inner}
-        for node in nodes:
-            if node not in hidden:
-                self._write(node, rotaries[node][0] if node in rotaries else _instruction(node))
-        outputs = [self._values[node] for node in output.args[0]]
-        self.program = _core.Program(self._instructions, outputs, self._derivations, low)
+    The second is asked about every value, and gives None for those that the program computes.
+    """
 
-    def _find_sharing(self, nodes: Sequence[Node]) -> dict[Node, list[Node]]:
-        """Frozen products of one x at one precision become one, so x is converted only once."""
-        groups = defaultdict(list)
-        for node in nodes:
-            kind, operands, *_ = _instruction(node)
-            freeze = kind == "linear" and self._freeze_of(*operands[1:])
-            if freeze and _is_bare(node):
-                groups[operands[0], freeze].append(node)
-        return {n: group for group in groups.values() if len(group) <= _MOST_SHARING for n in group}
+    def __init__(
+        self,
+        find_leaf: Callable[["Assembly", Value], str | None],
+        find_symbol: Callable[["Assembly", sympy.Symbol], str] | None = None,
+    ) -> None:
+        self.instructions: list[list[Any]] = []
+        self._find_leaf, self._find_symbol = find_leaf, find_symbol
+        self._references: dict[Any, str] = {}
 
-    def _freeze_of(self, *operands: Any) -> frozen.Freeze:
-        return self._freezes and freeze_of(*operands)
+    def add(self, kind: str, *operands: Any) -> str:
+        self.instructions.append([kind, *map(self._operand, operands)])
+        return f"%{len(self.instructions) - 1}"
 
-    def _add(self, origin: Node, own: Instruction, constant: Any = None, results: int = 1) -> int:
-        inputs = [self._value(origin, operand) for operand in own.operands]
-        self._instructions.append((own.kind, own.name, own.striding, constant, inputs, results))
-        self.origins.append(origin)
-        self._count += results
-        return self._count - results
+    def require(self, condition: Any, message: str) -> None:
+        if plain(condition) is not True:
+            self.add("require", condition, message)
 
-    def _value(self, reader: Node, operand: Any) -> int:
-        key = operand if isinstance(operand, Node) else repr(operand)
-        if key not in self._values:
-            is_argument = isinstance(operand, Node)
-            own = Instruction("argument" if is_argument else "constant", ())
-            constant = self._positions[operand] if is_argument else operand
-            self._values[key] = self._add(reader, own, constant)
-        return self._values[key]
+    def add_results(
+        self,
+        results: Sequence[Value],
+        strides: Iterable[Sizes | None],
+        leaves: Iterable[Value] = (),
+    ) -> None:
+        """`leaves` are the values whose operands need not be computed."""
+        for value in in_order(results, set(leaves)):
+            if value not in self._references:
+                found = self._find_leaf(self, value)
+                self._references[value] = found or self.add(value.kind, *value.operands)
+        for result, own in zip(results, strides, strict=True):
+            self.add("output", result, own)
 
-    def _derive(
-        self, derivation: frozen.Derivation, sources: Sequence[Node | None], *products: Node
-    ) -> int:
-        self.derived_for.append(products)
-        positions = [None if source is None else self._positions[source] for source in sources]
-        use, fewest_rows, store = derivation
-        self._derivations.append((use, positions, fewest_rows, store))
-        return len(self._derivations) - 1
+    def _operand(self, operand: Any) -> Any:
+        operand = plain(operand)
+        if isinstance(operand, Value):
+            return self._references[operand]
+        if isinstance(operand, list | tuple):
+            return list(map(self._operand, operand))
+        if isinstance(operand, sympy.Basic):
+            if operand not in self._references:
+                self._references[operand] = self._evaluate(operand)
+            return self._references[operand]
+        if isinstance(operand, torch.dtype):
+            return dtype_name(operand)
+        return int(operand) if isinstance(operand, bool) else operand
 
-    def _write(self, node: Node, own: Instruction) -> None:
-        if node in self._values or (own.kind in VIEWS and not node.users):
-            return
-        if own.kind in PRODUCTS:
-            self._write_products(self._sharing.get(node, [node]))
-        elif own.kind == "same":
-            self._values[node] = self._value(node, own.operands[0])
-        elif own.kind == "batch_norm":
-            self._write_convolution(node, _instruction(own.operands[0]), own.operands[1:])
-        elif own.kind != "conv":
-            self._values[node] = self._add(node, own)
-        elif getattr(_sole_user(node), "kind", None) != "batch_norm":
-            self._write_convolution(node, own, ())
-
-    def _write_products(self, nodes: Sequence[Node]) -> None:
-        own, operands, parameters = _instruction(nodes[0]), [], []
-        for node in nodes:
-            _, weight, bias = _instruction(node).operands
-            freeze, transposes = self._freeze_of(weight), own.kind != "linear"
-            derivation = freeze and frozen.for_product(freeze, self._low, transposes)
-            operands += [
-                self._derive(derivation, [weight], node) if derivation else None,
-                weight,
-                bias,
-            ]
-            parameters += [weight, bias]
-        together = None
-        if len(nodes) > 1:
-            together = self._derive(
-                frozen.for_product(freeze, self._low, count=2), parameters, *nodes
-            )
-        own = own._replace(operands=[own.operands[0], together, *operands])
-        first = self._add(nodes[0], own, results=len(nodes))
-        self._values.update({node: first + i for i, node in enumerate(nodes)})
-
-    def _write_convolution(self, node: Node, conv: Instruction, norm: Sequence[Any]) -> None:
-        x, weight, bias, *options = conv.operands
-        sources, eps = ([weight, bias, *norm[:4]], norm[4]) if norm else ([weight], None)
-        freeze = not isinstance(eps, Node) and self._freeze_of(*sources)
-        own = (
-            self._derive(
-                frozen.for_convolution(freeze, self._low, eps),
-                sources,
-                node,
-                *node.all_input_nodes[: bool(norm)],
-            )
-            if freeze
-            else None
+    def _evaluate(self, formula: Any) -> str:
+        name, operands = type(formula).__name__, formula.args
+        is_whole = formula.is_integer or (formula.is_Boolean or formula.is_Relational)
+        dtype = "int64" if is_whole else "float64"
+        if formula.is_Symbol and self._find_symbol:
+            return self._find_symbol(self, formula)
+        if formula.is_Rational:
+            return self.add("compute", "div", [formula.p, formula.q], dtype)
+        if name == "Not":
+            return self.add("compute", "eq", [operands[0], 0], dtype)
+        if name in _MIRRORED:
+            return self.add("compute", _MIRRORED[name], operands[::-1], dtype)
+        if name == "Pow" and not is_whole:
+            operands = self.add("compute", "cast", operands[:1], dtype), operands[1]
+        if name not in _FUNCTIONS:
+            raise Unsupported(f"with the size {formula}")
+        if len(operands) == 1:
+            return self.add("compute", _FUNCTIONS[name], operands, dtype)
+        # A whole number may be a product with a fraction in it, such as s / 2 for an even s.
+        has_fraction = any(getattr(own, "is_integer", True) is False for own in operands)
+        between = "float64" if has_fraction and name in ("Add", "Mul") else dtype
+        found: str = functools.reduce(
+            lambda a, b: self.add("compute", _FUNCTIONS[name], [a, b], between), operands
         )
-        operands = [x, own, weight, bias, *options, *norm]
-        self._values[node] = self._add(node, conv._replace(operands=operands))
+        return found if between == dtype else self.add("compute", "round", [found], dtype)
+
+
+class Recipe(NamedTuple):
+    """A program that computes some lasting values from its sources alone."""
+
+    instructions: list[list[Any]]
+    sources: list[Value]
+
+
+def recipe_of(results: Sequence[Value]) -> Recipe:
+    """Its first source is a frozen weight, if it has any."""
+    sources = [value for value in in_order(results) if value.kind == "source"]
+    sources.sort(key=lambda value: not value.operands[0].freeze)
+
+    def find_source(assembly: Assembly, value: Value) -> str | None:
+        return assembly.add("argument", sources.index(value)) if value.kind == "source" else None
+
+    assembly = Assembly(find_source)
+    assembly.add_results(results, [None] * len(results))
+    return Recipe(assembly.instructions, sources)

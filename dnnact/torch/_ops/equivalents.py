@@ -72,19 +72,9 @@ def _copies(tensors: Sequence[Any]) -> tuple[Any, ...]:
     return tuple([None if tensor is None else tensor.clone() for tensor in tensors])
 
 
-def _is_copied(name: str, x: Tensor, dtype: Any = None) -> bool:
+def _is_copied(x: Tensor) -> bool:
     """Of PyTorch's operations for an RMS norm, only a square keeps x, and not after a cast."""
-    is_cast = x.element_size() == 2 or (dtype is not None and x.dtype is not torch.float32)
-    return torch.is_grad_enabled() and (name == "layer_norm" or is_cast or not x.requires_grad)
-
-
-def written_norm(x: Tensor, name: str, eps: Any, dtype: Any, *parameters: Any) -> Tensor:
-    """`dtype` is what the formula's casts end in: None, a dtype, or a tensor that has it."""
-    check(x, *parameters)
-    require(type(eps) in (int, float) and getattr(dtype, "dtype", dtype) in (None, x.dtype))
-    require(is_dense(x), STRIDED)
-    inputs = _copies((x, *parameters)) if _is_copied(name, x, dtype) else (x, *parameters)
-    return restrided(compute(name, inputs, (eps,)), x.stride())
+    return torch.is_grad_enabled() and (x.dtype in _HALVES or not x.requires_grad)
 
 
 def written_rms_norm(x: Tensor, weight: Tensor, eps: float, is_mixed: bool = False) -> Tensor:
@@ -92,9 +82,14 @@ def written_rms_norm(x: Tensor, weight: Tensor, eps: float, is_mixed: bool = Fal
     check(x, None if is_mixed else weight)
     require(type(eps) in (int, float) and x.dtype is not torch.float64)
     require(is_dense(x), STRIDED)
-    inputs = _copies((x, weight)) if _is_copied("rms_norm", x, torch.float32) else (x, weight)
+    inputs = _copies((x, weight)) if _is_copied(x) else (x, weight)
     y = compute("rms_norm", inputs, (eps,))
     return restrided(y.to(x.dtype) if is_mixed else y, x.stride())
+
+
+def why_pooling_is_slower(channels: int) -> str | None:
+    """The kernel has a channel in each lane."""
+    return "PyTorch pools so few channels faster" if channels < _FEWEST_POOLED_CHANNELS else None
 
 
 def max_pool(x: Tensor, *window: int | Sequence[int]) -> Tensor:
@@ -102,8 +97,8 @@ def max_pool(x: Tensor, *window: int | Sequence[int]) -> Tensor:
     check(x)
     require(not (x.requires_grad and torch.is_grad_enabled()), "pooling needs grad")
     require(x.dim() == 4 and x.numel())
-    # The kernel has a channel in each lane.
-    require(x.shape[1] >= _FEWEST_POOLED_CHANNELS, "PyTorch pools so few channels faster")
+    if reason := why_pooling_is_slower(x.shape[1]):
+        raise Fallback(reason)
     y = compute("max_pool", (x,), (*window, False), functools.partial(call_core, backend="auto"))
     return restrided(y, dense(y.shape, is_channels_last(x)))
 
@@ -125,7 +120,7 @@ def normalize(x: Tensor, name: str, shape: Sequence[int], eps: Any, *parameters:
         require(is_dense(x), STRIDED)
         # The default eps of a half differs between PyTorch's versions.
         eps = torch.finfo(x.dtype).eps if eps is None and not is_half else eps
-        inputs = _copies(inputs) if _is_copied(name, x) else inputs
+        inputs = _copies(inputs) if _is_copied(x) else inputs
     require(eps is not None)
     if len(shape) == 1:
         y = compute(name, inputs, (eps,))

@@ -4,7 +4,13 @@ import os
 import re
 from collections.abc import Iterable
 from functools import cache
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodDescriptorType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodDescriptorType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import torch
@@ -27,9 +33,17 @@ def package_of(function: Any) -> str | None:
     return "torch" if isinstance(function, MethodDescriptorType) else None
 
 
-def is_attention(kind: type) -> bool:
-    """By its name. That decides only what is marked and counted, and never what is computed."""
-    return kind.__name__.rstrip("0123456789").endswith(("Attention", "Attn"))
+def is_foreign(function: object) -> bool:
+    """Whether it was written elsewhere than in PyTorch, whatever name it has copied."""
+    if isinstance(function, FunctionType):
+        return str(function.__globals__.get("__name__")).partition(".")[0] != "torch"
+    kinds = BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType, type
+    return not isinstance(function, kinds)
+
+
+def is_attention(class_name: str) -> bool:
+    """That decides only what is marked and counted, and never what is computed."""
+    return class_name.rstrip("0123456789").endswith(("Attention", "Attn"))
 
 
 @cache

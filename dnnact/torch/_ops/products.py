@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dnnact import _core
 from dnnact.torch._ops import frozen
@@ -35,6 +35,11 @@ def _checked_autocast_dtype(x: Tensor, weight: Tensor, bias: Tensor | None) -> t
     return None
 
 
+def _can_freeze(weight: Tensor) -> bool:
+    """Any other tensor may have been computed for this call alone."""
+    return type(weight) is nn.Parameter and not torch.is_grad_enabled()
+
+
 def linear(
     x: Tensor, weight: Tensor, bias: Tensor | None, freeze: Freeze, is_transposed: bool = False
 ) -> Outcome:
@@ -48,7 +53,12 @@ def linear(
     if needs_grad and len(shape) > 2:
         x = x.contiguous()  # PyTorch saves such a copy, and so lets x be edited
     rows = shape.numel() // max(shape[-1], 1)
-    if freeze and (found := frozen.for_product(freeze, low, is_transposed).of(rows, weight)):
+    precision = None
+    if freeze := _can_freeze(weight) and freeze:
+        sizes = weight.shape[::-1] if is_transposed else weight.shape
+        precision = frozen.precision_for(freeze, sizes, low, False)
+    if precision or (freeze and rows >= frozen.FEWEST_PACKED_ROWS):
+        found = frozen.packing(precision, low, is_transposed).of(weight)
         y, precision = compute("linear", (x, found.weight, bias, None), ()), found.precision
     else:
         frozen.drop_if_moved(weight)
@@ -56,7 +66,7 @@ def linear(
         if low and (needs_grad or rows >= frozen.FEWEST_PACKED_ROWS):
             weight = weight.to(low)
         weight = weight.t() if is_transposed else weight
-        y, precision = compute("linear", (x, weight, bias, None), ()), None
+        y = compute("linear", (x, weight, bias, None), ())
     return Outcome(y.to(low) if low else y, precision)
 
 
@@ -102,7 +112,9 @@ def conv(
         require(not is_grouped_pointwise or torch.get_num_threads() > 1, STRIDED)
     if needs_grad and options.padding == "same":
         x = x.clone()  # PyTorch may save a padded copy, and so let x be edited
-    if freeze and (found := frozen.for_convolution(freeze, low).of(0, weight)):
+    if freeze and _can_freeze(weight):
+        precision = frozen.precision_for(freeze, weight.shape, low, frozen.rounds_filters())
+        found = frozen.packing(precision, low, False).of(weight)
         y, precision = compute("conv", (x, found.weight, bias, None), options), found.precision
     else:
         frozen.drop_if_moved(weight)

@@ -142,6 +142,8 @@ class AttentionPlan : public Plan {
     for (const int64_t factor : {problem_.items, problem_.rows() + kRowsPerRead, seen + 1,
                                  problem_.depth + problem_.value_depth + 16})
       products *= static_cast<double>(factor);
+    multiplications = products;
+    is_passing = problem_.queries == 1 && problem_.keys > 1;
     useful_ = static_cast<int64_t>(std::min(products / kProductsPerTask, 1e6));
   }
 

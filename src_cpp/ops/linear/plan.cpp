@@ -75,6 +75,7 @@ LinearPlan::LinearPlan(const Key& source, Problem&& problem)
       reals_(problem.reals),
       is_long_(useful_threads(rows_, columns_, depth_) > 1) {
   results = {problem.result};
+  multiplications = static_cast<double>(rows_ * columns_) * static_cast<double>(depth_);
   if (activation_ != nullptr) results.push_back(dense_layout(compute_, problem.result.shape, {}));
   for (const InputSpec& input : request.inputs)
     gradients.push_back(dense_layout(input.dtype, input.shape, input.order));

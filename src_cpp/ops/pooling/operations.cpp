@@ -99,6 +99,7 @@ class PoolPlan : public Plan {
     const double reads = static_cast<double>(element_count(results[0].shape)) *
                          static_cast<double>(std::min(rows_.kernel, rows_.input)) *
                          static_cast<double>(std::min(columns_.kernel, columns_.input));
+    multiplications = reads;
     useful_threads_ = static_cast<int64_t>(std::clamp(reads / kReadsPerTask, 1.0, 1e6));
   }
 
@@ -175,6 +176,7 @@ void add_operations(std::vector<Operation>& operations) {
                           [is_mean](const Key& key, const Features&) {
                             return std::make_unique<PoolPlan>(key, is_mean);
                           }});
+    operations.back().has_one_backend = true;
   }
 }
 

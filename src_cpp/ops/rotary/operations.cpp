@@ -109,6 +109,7 @@ void add_operations(std::vector<Operation>& operations) {
        nullptr,
        false,
        [](const Key& key, const Features&) { return std::make_unique<RotaryPlan>(key); }});
+  operations.back().has_one_backend = true;
 }
 
 }  // namespace dnnact::rotary

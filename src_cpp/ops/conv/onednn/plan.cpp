@@ -55,6 +55,7 @@ class ConvPlan : public Plan {
       : Plan(source, problem.request), problem_(std::move(problem)), is_direct_(is_direct) {
     backend = is_direct ? Backend::kSimd : Backend::kOneDnn;
     results = {problem_.result};
+    multiplications = problem_.whole.multiply_adds();
     if (problem_.activation != nullptr) results.push_back(problem_.kept);
     for (const InputSpec& input : request.inputs)
       gradients.push_back(dense_layout(input.dtype, input.shape, input.order));

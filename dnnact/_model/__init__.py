@@ -1,0 +1,1 @@
+"""Standalone models, and their files. Nothing here imports PyTorch."""

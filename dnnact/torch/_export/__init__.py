@@ -1,0 +1,1 @@
+"""`export`: a module as a standalone model."""
