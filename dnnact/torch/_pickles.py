@@ -68,7 +68,7 @@ def _set_drop_in_state(module: DropIn, state: dict[str, Any]) -> None:
         with contextlib.suppress(ImportError):
             original = importlib.import_module("transformers.activations").QuickGELUActivation
             state[ORIGINAL] = original, ["act"], {}
-    super(DropIn, module).__setstate__(state)
+    nn.Module.__setstate__(module, state)
 
 
 def _set_fields(record: Kind | Summary, state: dict[str, Any]) -> None:

@@ -185,6 +185,15 @@ def test_a_weight_norm_is_computed_once_and_follows_its_parameters():
     assert_like(layer(x), plain(x.double()))
 
 
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_pointwise_layer_on_one_image_is_a_product(bias):
+    layer, x = nn.Conv2d(5, 7, 1, bias=bias), torch.randn(1, 5, 9, 4)
+    exact = copy.deepcopy(layer).double()(x.double())
+    y = dt.optimize(layer)(x)
+    assert_like(y, exact)
+    assert y.stride() == exact.stride() and y._base is None and operations() == {"linear"}
+
+
 def test_a_weight_norm_trains():
     layer = parametrizations.weight_norm(nn.Conv1d(4, 6, 3)).eval()
     plain, x = copy.deepcopy(layer).double(), torch.randn(2, 4, 9)

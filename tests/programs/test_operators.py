@@ -93,4 +93,4 @@ def test_every_lowering_agrees_with_pytorch(monkeypatch):
         if dtype is torch.float32:
             assert not totals.left_to_pytorch and not totals.programs.fallbacks, expression
     names = {lowering.__name__ for lowering in OPERATORS.values()}
-    assert names - {OPERATORS[own].__name__ for own in used} <= {"checked_by_tracing"}
+    assert names - {OPERATORS[own].__name__ for own in used} <= {"checked_by_tracing", "asserted"}

@@ -71,12 +71,26 @@ def test_arguments_and_results_keep_their_arrangement():
     x = torch.ones(2, 3)
     model = dt.export(Nested(), ((x, x), 2.5), {"named": {"a": x}})
     assert [own.name for own in model.inputs] == ["pair.0", "pair.1", "named.a"]
-    a, b, c = np.float32([[1, -4]]), np.float32([[2, 2]]), np.float32([[7], [8], [9]])
+    a, b, c = np.float32([[1, -4]] * 3), np.float32([[2, 2]] * 3), np.float32([[7, 8]] * 4)
     (total, same), others = model((a, b), named={"a": c})
-    assert total.tolist() == others["again"].tolist() == [[7.5, -5]]
-    assert others["flags"].tolist() == [[True, False]] and others["flags"].dtype == bool
+    assert total.tolist() == others["again"].tolist() == [[7.5, -5]] * 3
+    assert others["flags"].tolist() == [[True, False]] * 3 and others["flags"].dtype == bool
     assert (others["count"], others["nothing"], same.tolist()) == (3, None, c.tolist())
     assert not np.shares_memory(same, c) and not np.shares_memory(total, others["again"])
+
+
+@torch.no_grad()
+def test_dnnacts_own_functions_and_modules_export():
+    def layers(module, x):
+        hidden = dt.linear(x, module.weight, activation="gelu")
+        return module.gate(module.biased(dt.layer_norm(hidden)), dt.softmax(x))
+
+    members = {"gate": dt.GatedActivation(), "biased": dt.BiasActivation(4, "relu")}
+    module, x = Function(layers, weight=torch.randn(4, 4), **members), torch.randn(5, 4)
+    hidden = functional.layer_norm(functional.gelu(x.double() @ module.weight.double().T), (4,))
+    exact = functional.silu((hidden + module.biased.bias).relu()) * x.double().softmax(-1)
+    assert_like(dt.export(module, (x[:2],))(x), exact)
+    assert {"linear:gelu", "gated_activation:silu"} <= operations()
 
 
 def test_hooks_are_part_of_the_model():

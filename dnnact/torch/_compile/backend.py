@@ -132,6 +132,7 @@ class _Graph:
         self._watched = list(self._freezes) if freeze else []
         _make_checkpoints_real(module)
         _guard_forwards(module.graph)
+        dynamo.guard_parameters()
         note_owners(nodes, dynamo.class_of_frame())
         # Dynamo does not notice when a function that one of PyTorch's own calls is replaced.
         names = {name_of(node) for node in nodes if node.op.startswith("call")}

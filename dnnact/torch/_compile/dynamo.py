@@ -152,7 +152,7 @@ def _frame() -> Any:
 def traced_modules() -> list[TracedModule]:
     """Those that the frame which is being compiled has used."""
     variables = _frame().side_effects.id_to_variable.values()
-    found = (TracedModule(vars(own).get("value"), own.source) for own in variables)  # type: ignore[arg-type]
+    found = (TracedModule(vars(own).get("value"), own.source) for own in variables)
     return [own for own in found if isinstance(own.module, nn.Module) and own.source]
 
 
@@ -186,3 +186,22 @@ def guard_forward(kind: type[nn.Module]) -> None:
     )
     install_guard(AttrSource(forward, "__code__").make_guard(GuardBuilder.ID_MATCH))
     install_guard(forward.make_guard(GuardBuilder.ID_MATCH))
+
+
+def guard_parameters() -> None:
+    """Before torch 2.13, Dynamo may skip a parameter's guard while it is the same object, and so
+    miss `.bfloat16()` and `requires_grad_()`. A guard in Python is never skipped."""
+    from torch._dynamo.guards import install_guard
+
+    given = [own for own in _frame().graphargs if isinstance(own.example, nn.Parameter)]
+    if torch.__version__ >= "2.13" or not given:
+        return
+    names = [name() if callable(name := own.source.name) else name for own in given]
+    states = [(own.example.dtype, own.example.requires_grad) for own in given]
+
+    def add(builder: Any, _guard: object) -> None:
+        listed = ", ".join(map(builder.arg_ref, names))
+        code = f"[(own.dtype, own.requires_grad) for own in [{listed}]] == {states}"
+        builder.add_python_lambda_leaf_guard_to_root([code], ["a parameter has changed"])
+
+    install_guard(given[0].source.make_guard(add))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
+import torch
 from torch import nn
 from torch.fx import GraphModule
 
@@ -32,8 +33,9 @@ class _Graphs:
 
     def __init__(self, counts: Counts) -> None:
         self._counts, self._builds = counts, 0
-        # Dynamo counts graphs by code object. Its globals get each graph's function.
-        names = {"__name__": __name__, "__builtins__": __builtins__}
+        # Dynamo counts graphs by code object. Its globals get each graph's function, and the code
+        # that torch 2.6 generates looks for `torch` there.
+        names = {"__name__": __name__, "__builtins__": __builtins__, "torch": torch}
         self._entry = FunctionType(_call.__code__.replace(), names)
         self._compiler = dynamo.Compiler(self._entry, self._lower, self._build)
         self.call, self.discard = self._compiler.call, self._compiler.discard

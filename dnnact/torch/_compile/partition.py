@@ -38,7 +38,8 @@ def _why_pytorch(node: Node, is_alone: bool) -> str | None:
         return None
     if not _core.onednn_version():
         return "convolutions need oneDNN"
-    images, weight, *others = torch.fx.node.map_arg(node.args, traced)
+    arguments: Any = torch.fx.node.map_arg(node.args, traced)
+    images, weight, *others = arguments
     shape, groups = tuple(map(plain, weight.shape)), others[4] if len(others) > 4 else 1
     if type(groups) is not int or any(type(size) is not int for size in shape):
         return None

@@ -71,11 +71,10 @@ def _with_tensors(value: Any, tensors: Iterator[Tensor]) -> Any:
     parts = {key: _with_tensors(part, tensors) for key, part in (_parts(value) or {}).items()}
     if isinstance(value, Mapping):
         return parts
+    kind: Any = type(value)
     if dataclasses.is_dataclass(value):
-        return type(value)(**parts)
-    return (
-        type(value)(*parts.values()) if hasattr(value, "_fields") else type(value)(parts.values())
-    )
+        return kind(**parts)
+    return kind(*parts.values()) if hasattr(value, "_fields") else kind(parts.values())
 
 
 class Example:

@@ -63,7 +63,7 @@ def _flattened(module: torch.fx.GraphModule) -> Graph:
 
     def copy(owner: torch.fx.GraphModule, copies: dict[Node, Any]) -> Any:
         for node in owner.graph.nodes:
-            source = node.args[0] if node.args else None
+            source: Any = node.args[0] if node.args else None
             if node.op == "output":
                 return torch.fx.node.map_arg(source, copies.__getitem__)
             if node in copies or node.op == "get_attr":

@@ -111,7 +111,7 @@ def _layer(kind: type, forward: Callable[[Any, Tensor], Tensor | Outcome], opera
 
 def layer_of(module: nn.Module) -> Layer | None:
     """None for a subclass too, since that may compute anything."""
-    kind = type(module)
+    kind: type = type(module)
     if kind.__module__.startswith("transformers."):
         known = OF_TRANSFORMERS.get(kind.__qualname__)
     else:

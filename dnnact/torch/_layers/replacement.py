@@ -112,7 +112,7 @@ class Replacement:
     # These two keep a shallow copy from running the original.
     def reduce_module(self, protocol: int) -> str | tuple[Any, ...]:
         recipe = type(self.module).__reduce_ex__(self.module, protocol)
-        if len(recipe) < 3 or not isinstance(recipe[2], dict):
+        if isinstance(recipe, str) or len(recipe) < 3 or not isinstance(recipe[2], dict):
             return recipe
         make, arguments, state, *others = recipe
         kept = {key: value for key, value in state.items() if not self._owns(key, value)}

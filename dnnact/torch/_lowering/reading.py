@@ -14,6 +14,7 @@ from dnnact.torch._lowering import tracing
 from dnnact.torch._lowering.builder import HALVES, Builder
 from dnnact.torch._lowering.operators import OPERATORS
 from dnnact.torch._lowering.values import Owner, Source, Unsupported, Value, plain
+from dnnact.torch._ops import composite, operators
 
 DTYPES = (
     *(torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.bool),
@@ -26,6 +27,7 @@ OWNER, OUT_OF_PLACE, _STEPS = "dnnact_owner", "dnnact_out_of_place", "dnnact_ste
 COUNTED = ("linear", "conv", "attention", "softmax")
 # By the start of their names, the operators whose decompositions give other values than they do.
 _ROUNDED_DIFFERENTLY = {"upsample_bi": (torch.uint8,), "grid_sampler": HALVES}
+_OWN_OPERATORS = {own: name for name, own in operators.FORWARD.items()}
 
 
 def traced(node: Node) -> Any:
@@ -92,6 +94,22 @@ class _Step(NamedTuple):
 @functools.cache
 def _count_parameters(lowering: Callable[..., Any]) -> int:
     return len(inspect.signature(lowering).parameters) - 1
+
+
+def _spelt_out(target: Any) -> Callable[..., Any]:
+    """One of dnnact's own operators becomes PyTorch's, which the passes fuse again."""
+    name = _OWN_OPERATORS.get(target)
+
+    def call(*arguments: Any) -> Tensor | list[Tensor]:
+        assert name
+        backend, *keeps = operators.options(name, arguments)
+        if backend is not None or any(keeps):
+            raise NotImplementedError
+        with tracing.keeping_composites():
+            result = composite.forward(name, *operators.for_core(name, arguments))
+        return [result] if keeps else result
+
+    return call if name else target
 
 
 def _has_part(parts: Sequence[Value | None], user: Node) -> bool:
@@ -185,7 +203,7 @@ class Reader:
         if _STEPS not in node.meta:
             target = node.meta.get(OUT_OF_PLACE, node.target)
             args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), traced)
-            node.meta[_STEPS] = tracing.decompose(target, args, kwargs, OPERATORS)
+            node.meta[_STEPS] = tracing.decompose(_spelt_out(target), args, kwargs, OPERATORS)
         if node.meta[_STEPS] is None:
             raise Unsupported("")
         steps, result = node.meta[_STEPS]
@@ -208,5 +226,6 @@ class Reader:
                 if value is not None:
                     known[id(tensor)] = value
         if not isinstance(result, Tensor):
-            return [known.get(id(part)) for part in result or ()]
+            parts = zip(result or (), traced(node) or (), strict=False)
+            return [(own := known.get(id(x))) and self.program.cast(own, y.dtype) for x, y in parts]
         return self.program.cast(operand_of(result), traced(node).dtype)

@@ -7,6 +7,7 @@ from typing import Any
 import sympy
 import torch
 from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
 from torch.fx import GraphModule, Interpreter, Node
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -66,14 +67,13 @@ def _fake_mode_of(values: Any) -> Any:
 def _computing_on(values: Any) -> Iterator[None]:
     """Tensors that are made inside it are as fake as these."""
     mode = _fake_mode_of(values) or contextlib.nullcontext()
-    in_python = torch._dispatch.python.enable_python_dispatcher
-    with torch.inference_mode(False), torch.no_grad(), mode, in_python():
+    with torch.inference_mode(False), torch.no_grad(), mode, enable_python_dispatcher():
         yield
 
 
 class _Decomposing(TorchDispatchMode):
     def __init__(self, known: Container[object]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.steps: list[tuple[Any, ...]] = []
         self._known, self._depth = known, 0
 
@@ -88,7 +88,8 @@ class _Decomposing(TorchDispatchMode):
         if func.namespace == "prim":  # such as a tensor's device
             return func(*args, **kwargs)
         rule = torch._decomp.decomposition_table.get(func, func.decompose)
-        if schema_of(func).is_mutable or self._depth == _DEEPEST_DECOMPOSITION:
+        is_random = torch.Tag.nondeterministic_seeded in func.tags
+        if is_random or schema_of(func).is_mutable or self._depth == _DEEPEST_DECOMPOSITION:
             raise NotImplementedError
         self._depth += 1
         with self:
@@ -99,13 +100,17 @@ class _Decomposing(TorchDispatchMode):
         return result
 
 
+def keeping_composites() -> contextlib.AbstractContextManager[object]:
+    """Outside it, autograd takes an operator such as `conv2d` apart before `decompose` sees it."""
+    guard: contextlib.AbstractContextManager[object] = torch._C._AutoDispatchBelowAutograd()
+    return guard
+
+
 def decompose(
     operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any], known: Container[object]
 ) -> tuple[list[tuple[Any, ...]], Any] | None:
     """Each known operator that PyTorch's decompositions lead to, with its arguments and its result,
     and then the operator's own result. None if they lead to any other."""
-    if torch.Tag.nondeterministic_seeded in operator.tags:
-        return None
     try:
         with _computing_on((args, kwargs)), _Decomposing(known) as mode:
             return mode.steps, operator(*args, **kwargs)
@@ -142,8 +147,9 @@ def to_aten(module: GraphModule, carried: str) -> GraphModule:
 def to_function(graph: torch.fx.Graph) -> Callable[..., Any]:
     """It takes the graph's module first. A GraphModule would keep its source for ever."""
     code = graph.python_code("self")
-    exec(code.src, code.globals)
-    function: Callable[..., Any] = code.globals["forward"]
+    names = {"torch": torch} | code.globals  # torch 2.6 leaves it out for a dtype
+    exec(code.src, names)
+    function: Callable[..., Any] = names["forward"]
     return function
 
 

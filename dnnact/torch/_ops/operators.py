@@ -55,7 +55,7 @@ def for_schema(name: str, params: Sequence[Any]) -> tuple[Any, ...]:
     return tuple([converted(kind, value) for kind, value in zip(kinds, params, strict=True)])
 
 
-def _for_core(name: str, arguments: Sequence[Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+def for_core(name: str, arguments: Sequence[Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     inputs, params = split(name, arguments)
     pairs = zip(TRAITS[name]["parameters"].values(), params, strict=True)
     return inputs, tuple(["same" if kind == "padding" and p is None else p for kind, p in pairs])
@@ -74,13 +74,13 @@ def options(name: str, arguments: Sequence[Any]) -> Sequence[Any]:
 
 def _forward(name: str, *arguments: Any) -> Any:
     backend, *keep = options(name, arguments)
-    found = _core.forward(name, *_for_core(name, arguments), None, backend, *keep)
+    found = _core.forward(name, *for_core(name, arguments), None, backend, *keep)
     return found if not keep else list(found) if keep[0] else [found]
 
 
 def _backward(name: str, incoming: Tensor, *arguments: Any) -> list[Tensor]:
     backend, from_output, needs, *kept = options(name, arguments)
-    inputs, params = _for_core(name, arguments)
+    inputs, params = for_core(name, arguments)
     given = kept if kept and kept[0] is not None else None
     result = _core.backward(
         name, incoming, inputs, params, None, backend, False, from_output, needs, None, given
@@ -90,12 +90,12 @@ def _backward(name: str, incoming: Tensor, *arguments: Any) -> list[Tensor]:
 
 def _fake_forward(name: str, *arguments: Any) -> Any:
     _, *keep = options(name, arguments)
-    found = layouts.empty_results(name, *_for_core(name, arguments))
+    found = layouts.empty_results(name, *for_core(name, arguments))
     return found[0] if not keep else found if keep[0] else found[:1]
 
 
 def _fake_backward(name: str, _incoming: Tensor, *arguments: Any) -> list[Tensor]:
-    gradients = layouts.empty_gradients(name, *_for_core(name, arguments))
+    gradients = layouts.empty_gradients(name, *for_core(name, arguments))
     pairs = zip(gradients, options(name, arguments)[2], strict=True)
     return [gradient for gradient, needed in pairs if needed and gradient is not None]
 

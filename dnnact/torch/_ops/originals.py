@@ -21,7 +21,7 @@ Place = tuple[Any, str]
 _SPELLINGS = {"clip": "hardtanh", "log_sigmoid": "logsigmoid", "div": "truediv div"}
 _ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv")
 # The function that was found there, and its code if it has any.
-_verified: dict[Place, tuple[object, CodeType | None]] = {}
+_verified: dict[Place, tuple[Any, CodeType | None]] = {}
 
 
 def package_of(function: Any) -> str | None:

@@ -88,6 +88,24 @@ def why_slower(shape: Sequence[int], dtype: torch.dtype, groups: int, is_alone: 
     return None
 
 
+def _is_product(x: Tensor, weight: Tensor, options: ConvOptions) -> bool:
+    """Whether the convolution only multiplies one image, a matrix in C order, by its weight."""
+    is_pointwise = weight.shape[2:] == options.stride == (1, 1) and options.padding == (0, 0)
+    is_one_matrix = x.shape[0] == options.groups == 1 and x.dtype is torch.float32 and is_dense(x)
+    return is_pointwise and is_one_matrix and x.numel() > 0
+
+
+def _as_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """The kernels of `conv` would copy the image to channels-last, and the result back."""
+    _, channels, height, width = x.shape
+    filters, pixels = weight.shape[0], height * width
+    require(bias is None or bias.shape == (filters,))
+    columns = x.as_strided((pixels, channels), (1, pixels))
+    addend = None if bias is None else bias[:, None].expand(filters, pixels)
+    y = compute("linear", (weight.flatten(1), columns, None, addend), ())
+    return y.resize_(1, filters, height, width)  # unlike a view, it can be detached in place
+
+
 def conv(
     x: Tensor, weight: Tensor, bias: Tensor | None, rank: int, options: ConvOptions, freeze: Freeze
 ) -> Outcome:
@@ -112,14 +130,19 @@ def conv(
         require(not is_grouped_pointwise or torch.get_num_threads() > 1, STRIDED)
     if needs_grad and options.padding == "same":
         x = x.clone()  # PyTorch may save a padded copy, and so let x be edited
-    if freeze and _can_freeze(weight):
+    is_frozen = freeze and _can_freeze(weight)
+    precision = None
+    if is_frozen:
         precision = frozen.precision_for(freeze, weight.shape, low, frozen.rounds_filters())
+    if is_alone and not precision and _is_product(x, weight, options):
+        y = _as_product(x, weight, bias)
+    elif is_frozen:
         found = frozen.packing(precision, low, False).of(weight)
         y, precision = compute("conv", (x, found.weight, bias, None), options), found.precision
     else:
         frozen.drop_if_moved(weight)
         weight = weight.to(low) if low else weight
-        y, precision = compute("conv", (x, weight, bias, None), options), None
+        y = compute("conv", (x, weight, bias, None), options)
     require(not channels_last or options.groups == 1 or y.shape[2:] != (1, 1), STRIDED)
     y = restrided(y, dense(y.shape, channels_last))
     return Outcome(y.to(low) if low else y, precision)

@@ -42,7 +42,7 @@ def is_channels_last(images: Tensor) -> bool:
 def result_strides(name: str, x: Tensor) -> _Sizes:
     """Of PyTorch's own activation."""
     shape = x.shape
-    if name == "log_sigmoid" or (name not in _PRESERVING and x.is_contiguous()):
+    if name == "log_sigmoid" or is_dense(x) or (name not in _PRESERVING and x.is_contiguous()):
         return dense(shape)
     if name not in _PRESERVING and x.is_contiguous(memory_format=torch.channels_last):
         return dense(shape, True)

@@ -30,7 +30,7 @@ def linear(program: Builder, x: Value, weight: Value, bias: Value | None) -> Val
     if bias is None:
         return y
     if y.operation == "linear" and bias.shape == y.shape[-1:]:
-        return program.linear(*y.inputs[:2], _floats(program, bias))
+        return program.linear(y.inputs[0], y.inputs[1], _floats(program, bias))
     return pointwise.add(program, y, bias, 1)
 
 

@@ -20,6 +20,11 @@ def checked_by_tracing(program: Builder) -> None:
     return None
 
 
+@lowers(aten._assert_scalar.default)
+def asserted(program: Builder, condition: sympy.Basic | bool) -> None:
+    program.assumptions.append(sympy.sympify(condition))
+
+
 @lowers(aten.to.dtype, aten.to.device, aten.to.dtype_layout, aten.to.other)
 @lowers(aten._to_copy.default, aten.type_as.default)
 def cast(program: Builder, x: Value) -> Value:

@@ -133,7 +133,8 @@ def absorb_addend(_: Builder, value: Value, readers: Counter[Value]) -> Value | 
 def absorb_activation(_: Builder, value: Value, readers: Counter[Value]) -> Value | None:
     if f"linear:{value.operation}" not in OPERATIONS:
         return None
-    if not _is_open(product := value.inputs[0], readers):
+    product: Value = value.inputs[0]
+    if not _is_open(product, readers):
         return None
     name, inputs, parameters, *others = product.operands
     operands = f"{name}:{value.operation}", inputs, value.parameters + parameters, *others
@@ -144,7 +145,8 @@ def absorb_padding(_: Builder, value: Value, readers: Counter[Value]) -> Value |
     """A convolution writes between the edges of the zeros that follow it, which saves a copy."""
     if value.kind != "pad":
         return None
-    conv, widths, mode, filling = value.operands
+    conv: Value = value.operands[0]
+    widths, mode, filling = value.operands[1:]
     is_free = conv.kind == "conv" and readers[conv] == 1 and not conv.operands[3]
     if not is_free or mode != "constant" or repr(filling) not in ("0", "0.0") or any(widths[:4]):
         return None
