@@ -39,6 +39,8 @@ struct Operation {
   int kept = 0;
   // Only programs call it, and the backend that the user has chosen has no say.
   bool has_one_backend = false;
+  // A program gives it channels-last images, and may have it write between a padding's edges.
+  bool is_convolution = false;
 };
 
 }  // namespace dnnact

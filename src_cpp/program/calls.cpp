@@ -88,8 +88,7 @@ void conv(Planner& planner) {
   Key key = key_with_parameters(planner);
   Tensors tensors = inputs_of(planner);
   const Tensor* x = tensors.size() > product::kWeight ? tensors[product::kX] : nullptr;
-  if (!Planner::name(planner.operand(0)).is_convolution || x == nullptr || x->packed != nullptr ||
-      x->rank() < 3)
+  if (!key.op().is_convolution || x == nullptr || x->packed != nullptr || x->rank() < 3)
     refuse(Fault::kValue, "a convolution needs a batch of images");
   const Dims order = channels_last(x->rank());
   if (x->shape[1] > 1 && x->strides[1] != size_of(x->element)) {

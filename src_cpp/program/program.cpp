@@ -42,7 +42,6 @@ std::optional<Choice> choice_named(const char* const (&names)[kCount], const std
 Name::Name(std::string spelling)
     : text(std::move(spelling)),
       operation(operation_named(text)),
-      is_convolution(text.substr(0, text.find(':')) == "conv"),
       function(general::function_named(text)),
       reduction(choice_named<general::Reduction>(general::kReductionNames, text)),
       element(choice_named<Element>(kElementNames, text)),

@@ -27,7 +27,6 @@ struct Name {
 
   std::string text;
   const Operation* operation;
-  bool is_convolution;
   const general::Function* function;
   std::optional<general::Reduction> reduction;
   std::optional<Element> element;

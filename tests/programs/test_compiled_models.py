@@ -17,13 +17,26 @@ from torch.fx.experimental import _config as shapes_config
 
 import dnnact
 import dnnact.torch as dt
+from dnnact.torch._compile.backend import lower_graph
 from tests.conftest import needs_onednn
 from tests.support.architectures import inputs_for, tiny
 from tests.support.models import GatedMlp
-from tests.support.networks import assert_like, compiled, dense, kinds_of, operations, residual
+from tests.support.networks import (
+    IS_TORCH_2_6,
+    assert_like,
+    compiled,
+    dense,
+    kinds_of,
+    operations,
+    residual,
+)
 from tests.support.pretrained import MINILM
 from tests.support.small_models import GENERATORS, KINDS, prompt, request, small
 
+# Before that, its own code breaks graphs and makes masks in ways that PyTorch must run.
+needs_transformers_5 = pytest.mark.skipif(
+    transformers.__version__ < "5", reason="it counts graphs and programs"
+)
 TEXTS = ["A short one.", "A rather longer sentence about caches, primitives and their memory."]
 
 
@@ -55,6 +68,7 @@ def python_calls(work):
     return sorted(code.co_name for code in calls if code.co_filename.startswith(folder))
 
 
+@needs_transformers_5
 @pytest.mark.parametrize("kind", KINDS)
 def test_pythons_work_does_not_grow_with_the_depth(kind):
     given, found = request(kind, padding="right"), []
@@ -75,6 +89,7 @@ def test_pythons_work_does_not_grow_with_the_depth(kind):
     assert found[0] == found[1] and "attention" in operations()
 
 
+@needs_transformers_5
 def test_an_encoder_builds_two_graphs():
     model = dt.optimize(small("bert"), compile=True)
     for batch, length in [(4, 4), (2, 64), (1, 5), (3, 7), (1, 64), (7, 16), (1, 2), (2, 512)]:
@@ -94,10 +109,12 @@ def test_an_encoder_or_a_resnet_leaves_nothing_to_pytorch(name):
     given = inputs_for(model, 3)
     assert_like(model(**given)[0], in_float64(model, given))
     summary = dt.summary(model)
-    assert summary.programs == 1 and not summary.left_to_pytorch
-    assert not any(row.fallbacks for row in summary.kinds)
+    if not (IS_TORCH_2_6 and name == "DebertaV2Model"):  # which traces its positions wrongly
+        assert summary.programs == 1 and not summary.left_to_pytorch
+        assert not any(row.fallbacks for row in summary.kinds)
 
 
+@needs_transformers_5
 def test_a_long_generate_evicts_nothing_that_is_in_use():
     model = dt.optimize(small("llama", 1), compile=True)
     given = prompt("llama", 2, 5) | {"min_new_tokens": 400, "max_new_tokens": 400}
@@ -116,7 +133,7 @@ def test_generate_pauses_only_for_its_first_request(kind):
         given = prompt(kind, batch, length, "left") | {"min_new_tokens": 5, "max_new_tokens": 5}
         with torch.compiler.set_stance("fail_on_recompile" if i else "default"):
             assert torch.equal(model.generate(**given), plain.generate(**given))
-    assert graphs() <= (2 if kind in ("llama", "gpt2") else 4)
+    assert graphs() <= (2 if kind in ("llama", "gpt2") else 4) or transformers.__version__ < "5"
     assert dt.summary(model).programs >= 15 and ("rotary" in operations()) == (kind == "llama")
 
 
@@ -162,6 +179,26 @@ def test_a_graph_break_makes_two_programs(capsys):
     model, x = dt.optimize(Talkative(), compile=True), torch.randn(3, 4)
     assert_like(model(x), dt.restore(copy.deepcopy(model)).double()(x.double()))
     assert dt.summary(model).programs == 2 and capsys.readouterr().out == "halfway\n" * 2
+
+
+def test_a_failure_after_a_graph_break_is_a_counted_fallback(monkeypatch, capsys):
+    def fail_later(graph, inputs, **options):
+        assert not graphs_seen
+        graphs_seen.append(graph)
+        return lower_graph(graph, inputs, **options)
+
+    graphs_seen = []
+    monkeypatch.setattr("dnnact.torch._compile.module.lower_graph", fail_later)
+    model, x = dt.optimize(Talkative(), compile=True), torch.randn(3, 4)
+    assert_like(model(x), dt.restore(copy.deepcopy(model)).double()(x.double()))
+    assert capsys.readouterr().out == "halfway\n" * 2
+    assert "torch.compile failed" in str(kinds_of(model)["Talkative"].fallbacks)
+
+
+@pytest.mark.parametrize("function", [lambda x, n: x / n + 1, lambda x, n: x * (1 / n) + 1])
+def test_integers_and_a_free_number_give_floats(function):
+    fast, x = torch.compile(function, backend="dnnact", dynamic=True), torch.arange(7)
+    torch.testing.assert_close(fast(x, 4), function(x, 4))
 
 
 def test_errors_are_pytorchs():

@@ -47,7 +47,7 @@ def check(model, x, grad, freeze=False):
 BY_ROWS = {
     **{
         name: lambda _, name=name: getattr(nn, name)()
-        for name in dt._nn.activations.__all__
+        for name in dt._layers.activations.__all__
         if hasattr(nn, name) and name not in ("GLU", "RReLU")
     },
     **{name: lambda _, name=name: ACT2FN[name] for name in ("gelu_new", "quick_gelu", "gelu_fast")},

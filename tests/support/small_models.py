@@ -1,5 +1,6 @@
 """Small transformers models with random weights, and requests for them."""
 
+import pytest
 import torch
 import transformers
 
@@ -57,6 +58,8 @@ GENERATORS = KINDS[2:]
 def small(kind, layers=2, **settings):
     torch.manual_seed(0)
     name, configuration = _KINDS[kind]
+    if not hasattr(transformers, name):
+        pytest.skip(f"transformers {transformers.__version__} has no {name}")
     model = getattr(transformers, name)
     return model(model.config_class(**configuration(layers), **settings)).eval()
 

@@ -193,8 +193,9 @@ def guard_parameters() -> None:
     miss `.bfloat16()` and `requires_grad_()`. A guard in Python is never skipped."""
     from torch._dynamo.guards import install_guard
 
-    given = [own for own in _frame().graphargs if isinstance(own.example, nn.Parameter)]
-    if torch.__version__ >= "2.13" or not given:
+    arguments = _frame().graphargs if torch.__version__ < "2.13" else []
+    given = [own for own in arguments if isinstance(own.example, nn.Parameter)]
+    if not given:
         return
     names = [name() if callable(name := own.source.name) else name for own in given]
     states = [(own.example.dtype, own.example.requires_grad) for own in given]

@@ -172,7 +172,12 @@ class Stretch:
 
         def find_leaf(assembly: Assembly, value: Value) -> str | None:
             if value.kind == "source":
-                return assembly.add("argument", self._positions[value.operands[0].key])
+                source = value.operands[0]
+                given = assembly.add("argument", self._positions[source.key])
+                if source.is_lasting:
+                    return given
+                # No guard holds what PyTorch has computed to the dtype that was traced.
+                return assembly.add("input", given, value.dtype, "a tensor", value.rank)
             position = derived.positions.get(value)
             return None if position is None else assembly.add("argument", position)
 

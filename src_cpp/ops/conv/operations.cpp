@@ -30,12 +30,14 @@ std::unique_ptr<Plan> route(const Key& key, Fusion&& fusion) {
 }  // namespace
 
 void add_operations(std::vector<Operation>& operations) {
+  const size_t first = operations.size();
   add_fusions(operations, "conv",
               {{"stride", ParameterKind::kSizes},
                {"padding", ParameterKind::kPadding},
                {"dilation", ParameterKind::kSizes},
                {"groups", ParameterKind::kInteger}},
               route);
+  for (size_t i = first; i < operations.size(); ++i) operations[i].is_convolution = true;
 }
 
 }  // namespace dnnact::conv

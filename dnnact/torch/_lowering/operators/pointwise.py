@@ -31,6 +31,9 @@ def _combine(program: Builder, name: str, a: Operand, b: Operand) -> Value:
     """Floats go to the operation of that name, and the others to the general function."""
     dtype = program.dtype
     if not dtype.is_floating_point:
+        # torch 2.6 takes integers divided by a free size for integers.
+        if name == "div" or _common_dtype(a, b).is_floating_point:
+            raise Unsupported("whose dtype tracing has wrong")
         return program.compute(name, dtype, program.tensor(a, dtype), program.tensor(b, dtype))
     if not isinstance(a, Value) and not isinstance(b, Value):
         a = program.tensor(a, dtype)
