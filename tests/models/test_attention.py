@@ -13,7 +13,15 @@ import dnnact
 import dnnact.torch as dt
 from tests.conftest import run_python
 from tests.support.networks import assert_like, compiled, fused, kinds_of, operations
-from tests.support.small_models import GENERATORS, KINDS, prompt, request, small
+from tests.support.small_models import (
+    GENERATORS,
+    IS_TRANSFORMERS_4,
+    KINDS,
+    needs_transformers_5,
+    prompt,
+    request,
+    small,
+)
 
 WAYS = {"optimize": dt.optimize, "backend": compiled}
 
@@ -34,12 +42,17 @@ def in_float64(model, **given):
 @pytest.mark.parametrize("way", WAYS)
 @torch.no_grad()
 def test_padded_batches(kind, way):
+    if IS_TRANSFORMERS_4 and (kind == "gpt2" or (kind, way) == ("whisper", "backend")):
+        pytest.skip("it fails without dnnact too, in float64 or under torch.compile")
     plain = small(kind)
     model = WAYS[way](copy.deepcopy(plain))
     for padding in ("left", "right", None):
         dnnact.cache_clear()
         given = request(kind, padding=padding)
         assert_like(model(**given)[0], in_float64(plain, **given))
+        if IS_TRANSFORMERS_4 and way == "optimize":
+            assert "linear" in operations()
+            continue
         assert "attention" in operations()
         if kind in ("llama", "qwen", "mistral"):  # two heads of keys, which nothing has repeated
             assert {e.shapes[1][1] for e in dnnact.cache_entries() if e.op == "attention"} == {2}
@@ -51,9 +64,11 @@ def test_generate(kind, beams):
     plain, given = small(kind), prompt(kind, padding="left")
     settings = {"max_new_tokens": 8, "min_new_tokens": 8, "num_beams": beams, "do_sample": False}
     got = dt.optimize(copy.deepcopy(plain)).generate(**given, **settings)
-    assert torch.equal(got, plain.generate(**given, **settings)) and "attention" in operations()
+    assert torch.equal(got, plain.generate(**given, **settings))
+    assert ("linear" if IS_TRANSFORMERS_4 else "attention") in operations()
 
 
+@needs_transformers_5
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("implementation", ["sdpa", "eager"])
 @torch.no_grad()
@@ -69,6 +84,7 @@ def test_output_attentions(way, implementation):
         assert "'eager', not 'sdpa'" in str(attention_row(model).reasons)
 
 
+@needs_transformers_5
 def test_summary_counts_calls_and_reasons():
     model, given = small("bert"), request("bert")
     assert attention_row(model).reasons == {"optimize has not been called": 2}
@@ -98,6 +114,7 @@ def test_other_models_and_saved_files_are_untouched(tmp_path):
 
 
 @pytest.mark.resources
+@needs_transformers_5
 def test_a_pickle_in_a_new_process(tmp_path):
     (tmp_path / "model").write_bytes(pickle.dumps((dt.optimize(small("bert")), request("bert"))))
     run_python(f"""
@@ -110,6 +127,7 @@ def test_a_pickle_in_a_new_process(tmp_path):
 
 
 @torch.no_grad()
+@needs_transformers_5
 def test_a_replaced_function_and_autocast(monkeypatch):
     plain, given = small("llama"), request("llama", padding="left")
     model = dt.optimize(copy.deepcopy(plain))

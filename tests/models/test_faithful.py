@@ -31,6 +31,7 @@ from tests.support.networks import (
     randomized,
     residual,
 )
+from tests.support.small_models import needs_transformers_5
 
 
 def optimized(model, freeze=True):
@@ -387,6 +388,7 @@ def test_an_input_that_pytorch_does_not_save_can_be_edited(kind, make, used):
 
 
 @torch.no_grad()
+@needs_transformers_5
 def test_transformers_compile_config():
     (model, x), options = dense(), transformers.CompileConfig(backend="dnnact").to_dict()
     torch.compiler.reset()

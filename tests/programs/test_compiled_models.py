@@ -31,12 +31,16 @@ from tests.support.networks import (
     residual,
 )
 from tests.support.pretrained import MINILM
-from tests.support.small_models import GENERATORS, KINDS, prompt, request, small
-
-# Before that, its own code breaks graphs and makes masks in ways that PyTorch must run.
-needs_transformers_5 = pytest.mark.skipif(
-    transformers.__version__ < "5", reason="it counts graphs and programs"
+from tests.support.small_models import (
+    GENERATORS,
+    IS_TRANSFORMERS_4,
+    KINDS,
+    needs_transformers_5,
+    prompt,
+    request,
+    small,
 )
+
 TEXTS = ["A short one.", "A rather longer sentence about caches, primitives and their memory."]
 
 
@@ -133,7 +137,7 @@ def test_generate_pauses_only_for_its_first_request(kind):
         given = prompt(kind, batch, length, "left") | {"min_new_tokens": 5, "max_new_tokens": 5}
         with torch.compiler.set_stance("fail_on_recompile" if i else "default"):
             assert torch.equal(model.generate(**given), plain.generate(**given))
-    assert graphs() <= (2 if kind in ("llama", "gpt2") else 4) or transformers.__version__ < "5"
+    assert graphs() <= (2 if kind in ("llama", "gpt2") else 4) or IS_TRANSFORMERS_4
     assert dt.summary(model).programs >= 15 and ("rotary" in operations()) == (kind == "llama")
 
 
@@ -204,7 +208,7 @@ def test_integers_and_a_free_number_give_floats(function):
 def test_errors_are_pytorchs():
     model, x = dense()
     dt.optimize(model, compile=True)(x)
-    with pytest.raises(RuntimeError, match=r"^mat1 and mat2 shapes cannot be multiplied"):
+    with pytest.raises(RuntimeError, match=r"^(mm: )?mat1 and mat2 shapes cannot be multiplied"):
         model(x[..., :5])
     with pytest.raises(TypeError, match="compile must be True or False"):
         dt.optimize(model, compile="yes")

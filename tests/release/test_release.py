@@ -17,7 +17,7 @@ import dnnact.torch as dt
 from dnnact._cli import commands
 from tests.conftest import needs_onednn
 from tests.release import interface
-from tests.support.networks import assert_like
+from tests.support.networks import assert_like, needs_jit
 
 RELEASES = sorted(
     path.parent for path in Path(__file__).parent.parent.glob("data/*/interface.json")
@@ -149,6 +149,7 @@ def test_new_pickles_name_public_modules_only(release):
 
 
 @pytest.mark.filterwarnings("ignore:.*jit.*deprecated")
+@needs_jit
 def test_a_saved_graph_runs(release):
     x, bias = torch.linspace(-2, 2, 20).reshape(5, 4), torch.arange(4.0)
     expected = (functional.gelu(x.double() + bias) * x).sum(0, keepdim=True).float()

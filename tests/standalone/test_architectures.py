@@ -12,6 +12,7 @@ from tests.conftest import needs_onednn, run_python
 from tests.support import pretrained
 from tests.support.architectures import ARCHITECTURES, inputs_for, tiny
 from tests.support.int8 import relative_error
+from tests.support.networks import IS_TORCH_2_6
 
 pytestmark = [needs_onednn, pytest.mark.timeout(600)]
 
@@ -31,6 +32,8 @@ def widened(given):
 @pytest.mark.parametrize("name", ARCHITECTURES)
 @torch.no_grad()
 def test_an_architecture_has_a_free_batch_and_length(name):
+    if IS_TORCH_2_6 and name == "DebertaV2Model":
+        pytest.skip("torch 2.6 traces its positions wrongly, so it is refused")
     module = tiny(name)
     model = dt.export(module, kwargs=inputs_for(module, 2))
     is_text = module.main_input_name == "input_ids"
@@ -41,6 +44,7 @@ def test_an_architecture_has_a_free_batch_and_length(name):
 
 
 @torch.no_grad()
+@pytest.mark.skipif(IS_TORCH_2_6, reason="its tracer holds an image to the example's parity")
 def test_a_convolutional_model_takes_other_images():
     module = tiny("ResNetForImageClassification")
     model = dt.export(module, kwargs=inputs_for(module, 1))

@@ -4,6 +4,10 @@ import pytest
 import torch
 import transformers
 
+# Its attention stays with PyTorch unless it is compiled, and its own code breaks graphs.
+IS_TRANSFORMERS_4 = transformers.__version__ < "5"
+needs_transformers_5 = pytest.mark.skipif(IS_TRANSFORMERS_4, reason="transformers is older than 5")
+
 _SIZES = {"hidden_size": 64, "num_attention_heads": 4, "intermediate_size": 96}
 _TEXT = {"vocab_size": 100, **_SIZES}
 _DECODER = {**_TEXT, "num_key_value_heads": 2, "pad_token_id": 0, "initializer_range": 0.2}
