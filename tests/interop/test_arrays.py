@@ -199,6 +199,6 @@ def test_functions_are_plain_typed_documented_and_picklable(name):
 def test_nothing_else_is_public():
     others = "Cache CacheEntry CacheInfo UnsupportedError available_backends backward"
     others += " cache_clear cache_entries cache_info cache_report cache_snapshot configure"
-    others += " explain forward save_manifest warm_up PackedWeight pack"
+    others += " explain forward save_manifest warm_up PackedWeight pack Model ArraySpec load"
     public = {name.removesuffix("_backward") for name in dir(dnnact) if not name.startswith("_")}
     assert public - {"torch", "cuda", "prometheus", "asgi"} == {*PUBLIC_NAMES, *others.split()}

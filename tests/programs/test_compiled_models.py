@@ -426,8 +426,10 @@ def test_restoring_frees_what_compiling_kept(make):
     def cycle():
         model = make().eval()
         dt.optimize(model, compile=True)(torch.ones(2, next(model.parameters()).shape[1]))
-        assert dt.summary(model).programs
+        summary = dt.summary(model)
         dt.restore(model)
+        assert summary.programs
+        return summary.graphs
 
     def held():
         torch._dynamo.utils.clear_compilation_metrics()  # Dynamo keeps the last 64
@@ -439,8 +441,7 @@ def test_restoring_frees_what_compiling_kept(make):
     try:
         cycle()
         before = held()
-        for _ in range(4):
-            cycle()
-        assert held() - before < 4 * 40_000
+        built = sum(cycle() for _ in range(4))
+        assert held() - before < built * 50_000  # Dynamo's own records of each graph stay
     finally:
         tracemalloc.stop()

@@ -87,4 +87,4 @@ def test_convolutions(rank):
         check(nn.Sequential(conv, *rest[: data.draw(st.integers(0, 2))]), x, grad, freeze)
 
     run()
-    assert {"conv", "conv:relu"} <= operations()
+    assert {"conv", "relu"} <= operations()

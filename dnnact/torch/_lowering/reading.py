@@ -226,6 +226,6 @@ class Reader:
                 if value is not None:
                     known[id(tensor)] = value
         if not isinstance(result, Tensor):
-            parts = zip(result or (), traced(node) or (), strict=False)
-            return [(own := known.get(id(x))) and self.program.cast(own, y.dtype) for x, y in parts]
+            pairs = zip(result or (), traced(node) or (), strict=False)
+            return [(own := known.get(id(x))) and self.program.cast(own, y.dtype) for x, y in pairs]
         return self.program.cast(operand_of(result), traced(node).dtype)

@@ -147,7 +147,7 @@ def to_aten(module: GraphModule, carried: str) -> GraphModule:
 def to_function(graph: torch.fx.Graph) -> Callable[..., Any]:
     """It takes the graph's module first. A GraphModule would keep its source for ever."""
     code = graph.python_code("self")
-    names = {"torch": torch} | code.globals  # torch 2.6 leaves it out for a dtype
+    names: dict[str, Any] = {"torch": torch} | code.globals  # torch 2.6 may leave it out
     exec(code.src, names)
     function: Callable[..., Any] = names["forward"]
     return function
