@@ -18,7 +18,7 @@ from torch.fx.experimental import _config as shapes_config
 import dnnact
 import dnnact.torch as dt
 from dnnact.torch._compile.backend import lower_graph
-from tests.conftest import needs_onednn
+from tests.conftest import needs_onednn, run_python
 from tests.support.architectures import inputs_for, tiny
 from tests.support.models import GatedMlp
 from tests.support.networks import (
@@ -420,9 +420,7 @@ def test_an_interpreter_that_cannot_compile_is_a_counted_fallback(monkeypatch):
     assert "Python 9" in reason and count == 2 and rows["Linear"].calls == 8
 
 
-@pytest.mark.resources
-@pytest.mark.parametrize("make", [lambda: dense()[0], lambda: nn.Sequential(Interrupted())])
-def test_restoring_frees_what_compiling_kept(make):
+def bytes_kept_for_each_graph(make):
     def cycle():
         model = make().eval()
         dt.optimize(model, compile=True)(torch.ones(2, next(model.parameters()).shape[1]))
@@ -438,10 +436,24 @@ def test_restoring_frees_what_compiling_kept(make):
 
     cycle()
     tracemalloc.start()
-    try:
-        cycle()
-        before = held()
-        built = sum(cycle() for _ in range(4))
-        assert held() - before < built * 50_000  # Dynamo's own records of each graph stay
-    finally:
-        tracemalloc.stop()
+    cycle()
+    before = held()
+    built = sum(cycle() for _ in range(4))
+    kept = held() - before
+    tracemalloc.stop()
+    return kept // built
+
+
+@pytest.mark.resources
+def test_restoring_frees_what_compiling_kept():
+    """In a process of its own, since pytest keeps what Dynamo logs."""
+    done = run_python(
+        """
+        from tests.programs.test_compiled_models import *
+        torch.set_grad_enabled(False)
+        for make in (lambda: dense()[0], lambda: nn.Sequential(Interrupted())):
+            print(bytes_kept_for_each_graph(make))
+        """
+    )
+    whole, in_pieces = map(int, done.stdout.split())
+    assert max(whole, in_pieces) < 50_000  # Dynamo's own records of each graph stay
