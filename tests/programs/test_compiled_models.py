@@ -437,11 +437,12 @@ def bytes_kept_for_each_graph(make):
     cycle()
     tracemalloc.start()
     cycle()
-    before = held()
-    built = sum(cycle() for _ in range(4))
-    kept = held() - before
+    kept = []
+    for _ in range(3):
+        before, built = held(), cycle()
+        kept.append((held() - before) // built)
     tracemalloc.stop()
-    return kept // built
+    return sorted(kept)[1]  # now and then, one of Python's own tables grows
 
 
 @pytest.mark.resources

@@ -1,8 +1,9 @@
 """One run of `torch.export`: a graph, its weights, and the sizes for which it holds."""
 
 import contextlib
+import logging
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -55,6 +56,17 @@ def _where(error: BaseException) -> str:
             inside = f"{type(owner).__name__}." if isinstance(owner, nn.Module) else ""
             return f" in {inside}{frame.f_code.co_name} ({frame.f_code.co_filename}:{line})"
     return ""
+
+
+@contextlib.contextmanager
+def _without_tracebacks() -> Iterator[None]:
+    """PyTorch logs each failure, but some traces only find out which sizes a module allows."""
+    logger = logging.getLogger("torch._subclasses.fake_tensor")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
 
 
 def _flattened(module: torch.fx.GraphModule) -> Graph:
@@ -123,7 +135,7 @@ class Trace:
         if hasattr(shapes_config, "backed_size_oblivious"):
             allows_one = shapes_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
         try:
-            with allows_one:
+            with allows_one, _without_tracebacks():
                 return torch.export.export(flat, (tensors,), dynamic_shapes=(dims,), strict=False)
         except UnsupportedError:
             raise
