@@ -9,8 +9,7 @@ import math
 import os
 import zlib
 from collections.abc import Iterator, Sequence
-from io import BufferedIOBase
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -105,7 +104,7 @@ class Refused(ValueError):
     """The message says what the file is, if it is not merely damaged."""
 
 
-def _read_header(file: BufferedIOBase) -> dict[str, Any]:
+def _read_header(file: BinaryIO) -> dict[str, Any]:
     start = file.read(_LENGTH_BYTES + 1)
     if start[_LENGTH_BYTES:] != b"{":
         raise Refused("it is not a dnnact model, nor any safetensors file")
@@ -143,7 +142,7 @@ def _checked_tensors(header: dict[str, Any], size: int) -> list[tuple[_Tensor, i
     return found
 
 
-def read(file: BufferedIOBase) -> Contents:
+def read(file: BinaryIO) -> Contents:
     """Raises Refused, or for a damaged file whatever its plain data leads to."""
     header = _read_header(file)
     metadata, first = header.pop("__metadata__"), file.tell()
@@ -153,17 +152,14 @@ def read(file: BufferedIOBase) -> Contents:
     constants: list[Constant] = []
     for i, (tensor, start) in enumerate(tensors):
         file.seek(first + start)
+        stored = file.read(tensor.nbytes)
+        checksum = zlib.crc32(stored, checksum)
         if own := packed.get(str(i)):
-            stored = file.read(tensor.nbytes)
-            checksum = zlib.crc32(stored, checksum)
-            layout = own["dtype"], own["shape"], own["packing"]
-            constants.append(PackedWeight._restore(*layout, stored))
+            constants.append(
+                PackedWeight._restore(own["dtype"], own["shape"], own["packing"], stored)
+            )
         else:
-            # NumPy asks for huge pages, which take less time to fill.
-            memory = np.zeros(tensor.nbytes, np.uint8)
-            file.readinto(memory.data)
-            checksum = zlib.crc32(memory.data, checksum)
-            constants.append(memory.view(_DTYPES[tensor.code]).reshape(tensor.shape))
+            constants.append(np.frombuffer(stored, _DTYPES[tensor.code]).reshape(tensor.shape))
     if metadata["checksum"] != f"{checksum:08x}":
         raise ValueError("its checksum is wrong")
     return Contents(metadata["model"], constants)

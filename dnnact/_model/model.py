@@ -5,7 +5,7 @@ import json
 import os
 import stat
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -175,7 +175,7 @@ class Model:
         return f"<dnnact.Model ({inputs}) -> ({outputs}), {weights}>"
 
 
-def _read(opened: io.BufferedIOBase, name: str) -> Model:
+def _read(opened: BinaryIO, name: str) -> Model:
     try:
         return Model._of(file.read(opened))
     except file.Refused as refusal:
