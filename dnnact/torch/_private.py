@@ -21,10 +21,9 @@ CONV_FORWARD = "_conv_forward"
 without_function_modes: Any = _C.DisableTorchFunction
 without_dispatch_modes: Any = _python_dispatch._disable_current_modes
 is_autocasting = _C._is_any_autocast_enabled
-is_fused_attention_on = _C._get_flash_sdp_enabled
 # It is truthy within a call of a compiled function, even in frames that Dynamo skips.
 in_compiled_call = _C._dynamo.eval_frame.get_eval_frame_callback
-# Every step asks these.
+# Every replaced layer asks these.
 _dispatch_modes, _function_modes = _C._len_torch_dispatch_stack, _C._len_torch_function_stack
 _is_tracing, _is_functorch_on = _C._is_tracing, _C._are_functorch_transforms_active
 is_profiling: Callable[[], Any] = partial(vars(profiler).get, "_is_profiler_enabled", False)
@@ -67,14 +66,9 @@ def active_modes() -> list[Any]:
     return [mode for mode in stack if type(mode) is not _device.DeviceContext]
 
 
-def is_seen_by_a_mode() -> Any:
-    """Or by a tracer or a transform."""
-    return is_traced() or active_modes()
-
-
 def is_watched() -> Any:
     """Whether anything would notice that calls are fused, or that a child is not called."""
-    return (is_intercepted() and is_seen_by_a_mode()) or any(global_hooks())
+    return (is_intercepted() and (is_traced() or active_modes())) or any(global_hooks())
 
 
 def is_batched(incoming: Tensor) -> bool:

@@ -17,6 +17,7 @@ from dnnact.torch._layers.activations import Activation, DropIn
 from dnnact.torch._layers.known import layer_of
 from dnnact.torch._layers.patch import bypassed_modules, check_model, find_swap
 from dnnact.torch._layers.replacement import replacement_of
+from dnnact.torch._ops.dtypes import dtype_name
 from dnnact.torch._ops.fallback import Record, record_of
 from dnnact.torch._ops.originals import is_attention
 from dnnact.torch._private import PLAIN_TYPES
@@ -139,7 +140,7 @@ def _total(tallies: Iterable[dict[str, int] | dict[str | torch.dtype, int]]) -> 
     total: Counter[str] = Counter()
     for tally in tallies:
         for key, count in list(tally.items()):  # another thread may be counting
-            total[str(key).removeprefix("torch.") if isinstance(key, torch.dtype) else key] += count
+            total[dtype_name(key) if isinstance(key, torch.dtype) else key] += count
     return dict(total.most_common())
 
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 import dnnact
 import dnnact.torch as dt
 from tests.conftest import run_python
-from tests.support.networks import assert_like, compiled, fused, kinds_of, operations
+from tests.support.networks import assert_like, compiled, fused, in_float64, kinds_of, operations
 from tests.support.small_models import (
     GENERATORS,
     IS_TRANSFORMERS_4,
@@ -33,11 +33,6 @@ def attention_row(model):
     return row
 
 
-def in_float64(model, **given):
-    given = {key: x.double() if x.is_floating_point() else x for key, x in given.items()}
-    return copy.deepcopy(model).double()(**given)[0]
-
-
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("way", WAYS)
 @torch.no_grad()
@@ -49,7 +44,7 @@ def test_padded_batches(kind, way):
     for padding in ("left", "right", None):
         dnnact.cache_clear()
         given = request(kind, padding=padding)
-        assert_like(model(**given)[0], in_float64(plain, **given))
+        assert_like(model(**given)[0], in_float64(plain, given)[0])
         if IS_TRANSFORMERS_4 and way == "optimize":
             assert "linear" in operations()
             continue

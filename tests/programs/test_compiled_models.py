@@ -26,6 +26,7 @@ from tests.support.networks import (
     assert_like,
     compiled,
     dense,
+    in_float64,
     kinds_of,
     operations,
     residual,
@@ -56,11 +57,6 @@ def graphs():
     return counters["stats"]["unique_graphs"]
 
 
-def in_float64(model, given):
-    given = {key: x.double() if x.is_floating_point() else x for key, x in given.items()}
-    return dt.restore(copy.deepcopy(model)).double()(**given)[0]
-
-
 def python_calls(work):
     """Of dnnact's own functions."""
     folder, calls = str(Path(dnnact.__file__).parent), []
@@ -78,7 +74,7 @@ def test_pythons_work_does_not_grow_with_the_depth(kind):
     given, found = request(kind, padding="right"), []
     for layers in (1, 3):
         model = dt.optimize(small(kind, layers), precision="bfloat16", compile=True)
-        exact = in_float64(model, given)
+        exact = in_float64(model, given)[0]
         assert (model(**given)[0] - exact).norm() < 0.03 * exact.norm()
         # Without the exchange table, Python lends each tensor.
         calls = python_calls(lambda: model(**given))  # noqa: B023
@@ -98,7 +94,7 @@ def test_an_encoder_builds_two_graphs():
     model = dt.optimize(small("bert"), compile=True)
     for batch, length in [(4, 4), (2, 64), (1, 5), (3, 7), (1, 64), (7, 16), (1, 2), (2, 512)]:
         given = request("bert", batch, length, "right" if length > 2 * batch else None)
-        got, expected = model(**given)[0], in_float64(model, given)
+        got, expected = model(**given)[0], in_float64(model, given)[0]
         assert_like(got, expected)
         assert got.stride() == expected.stride()
     summary = dt.summary(model)
@@ -111,7 +107,7 @@ def test_an_encoder_builds_two_graphs():
 def test_an_encoder_or_a_resnet_leaves_nothing_to_pytorch(name):
     model = dt.optimize(tiny(name), freeze=True, compile=True)
     given = inputs_for(model, 3)
-    assert_like(model(**given)[0], in_float64(model, given))
+    assert_like(model(**given)[0], in_float64(model, given)[0])
     summary = dt.summary(model)
     if not (IS_TORCH_2_6 and name == "DebertaV2Model"):  # which traces its positions wrongly
         assert summary.programs == 1 and not summary.left_to_pytorch
@@ -254,7 +250,7 @@ def test_a_decoder_follows_a_change_of_dtype():
     model, given = dt.optimize(small("llama", 1), freeze=True, compile=True), request("llama")
     for _ in range(3):
         model(**given)
-    got, exact = model.bfloat16()(**given)[0], in_float64(model, given)
+    got, exact = model.bfloat16()(**given)[0], in_float64(model, given)[0]
     assert got.dtype is torch.bfloat16 and (got - exact).norm() < 0.03 * exact.norm()
 
 

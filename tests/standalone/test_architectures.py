@@ -1,7 +1,5 @@
 """Real architectures, at other sizes than the example's."""
 
-import copy
-
 import numpy as np
 import pytest
 import torch
@@ -12,21 +10,17 @@ from tests.conftest import needs_onednn, run_python
 from tests.support import pretrained
 from tests.support.architectures import ARCHITECTURES, inputs_for, tiny
 from tests.support.int8 import relative_error
-from tests.support.networks import IS_TORCH_2_6
+from tests.support.networks import IS_TORCH_2_6, in_float64
 
 pytestmark = [needs_onednn, pytest.mark.timeout(600)]
 
 
 def assert_agrees(model, module, given):
-    got, expected = model(**given), copy.deepcopy(module).double()(**widened(given))
+    got, expected = model(**given), in_float64(module, given)
     assert type(got) is dict and list(got) == list(expected)
     for name, exact in expected.items():
         assert got[name].dtype == torch.float32 and got[name].is_contiguous()
         assert (got[name] - exact).abs().max() < 1e-4 * exact.abs().max()
-
-
-def widened(given):
-    return {name: x.double() if x.is_floating_point() else x for name, x in given.items()}
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)

@@ -3,6 +3,8 @@
 The release guard's pickles name `Block`, so it must stay here.
 """
 
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -71,3 +73,9 @@ def fused(model, **options):
 
 def kinds_of(model):
     return {kind.name: kind for kind in dt.summary(model).kinds}
+
+
+def in_float64(model, given):
+    """What a plain copy of a transformers model gives for these keywords."""
+    given = {key: x.double() if x.is_floating_point() else x for key, x in given.items()}
+    return dt.restore(copy.deepcopy(model)).double()(**given)

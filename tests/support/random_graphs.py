@@ -13,13 +13,13 @@ _ACTIVATIONS = "relu relu6 gelu silu sigmoid tanh hardswish hardtanh leaky_relu 
 
 
 class RandomGraph:
-    """It runs as it grows, so most statements fit. If one raises, `fails` and it is the last."""
+    """It runs as it grows, so most statements fit. One that raises is the last, and the result."""
 
     def __init__(self, seed, dtype):
         self.draw, self.dtype = random.Random(seed), dtype
         self.wide = torch.promote_types(dtype, torch.float32)
         torch.manual_seed(seed)
-        self.graph, self.values, self.inputs, self.fails = Graph(), {}, [], False
+        self.graph, self.values, self.inputs = Graph(), {}, []
         rank = self.draw.choice([1, 2, 3, 3, 4, 4, 4, 4, 5])
         x, made = self.input(self.sizes(rank)), []
         statements = [getattr(self, name) for name in dir(self) if name.startswith("some_")]
@@ -28,7 +28,7 @@ class RandomGraph:
             try:
                 y = chosen(x, self.values[x])
             except (RuntimeError, IndexError, ValueError):
-                self.fails, x = True, [*self.graph.nodes][-1]
+                x = [*self.graph.nodes][-1]
                 break
             if y is not None and 0 < self.values[y].numel() < 200_000:
                 made.append(y)

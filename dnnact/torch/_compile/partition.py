@@ -19,6 +19,7 @@ from dnnact.torch._lowering.values import Source, Unsupported, plain
 from dnnact.torch._ops import equivalents, products
 from dnnact.torch._ops.frozen import Freeze
 from dnnact.torch._ops.originals import is_attention
+from dnnact.torch._private import example_of
 
 _CONVOLUTIONS = ("conv1d", "conv2d", "conv3d")
 
@@ -33,7 +34,7 @@ def _why_pytorch(node: Node, is_alone: bool) -> str | None:
     """Where it is the better place for a node that a program could run."""
     name, operands = name_of(node), list(map(traced, node.all_input_nodes))
     if name in ("max_pool2d", "avg_pool2d"):
-        return equivalents.why_pooling_is_slower(tracing.example_of(operands[0].shape[-3]))
+        return equivalents.why_pooling_is_slower(example_of(operands[0].shape[-3]))
     if name not in _CONVOLUTIONS:
         return None
     if not _core.onednn_version():

@@ -22,9 +22,9 @@ from dnnact.torch._export.programs import Constants, write_program
 from dnnact.torch._export.sizes import find_traces
 from dnnact.torch._export.trace import Trace
 from dnnact.torch._layers.patch import check_model
-from dnnact.torch._lowering.assembly import dtype_name
 from dnnact.torch._lowering.reading import traced
 from dnnact.torch._lowering.values import plain
+from dnnact.torch._ops.dtypes import dtype_name
 from dnnact.torch._ops.frozen import Freeze
 from dnnact.torch._optimize import plain_copy
 

@@ -17,11 +17,12 @@ from dnnact.torch._export.axes import Axis, Freedom
 from dnnact.torch._export.requirements import Requirements
 from dnnact.torch._export.trace import Trace
 from dnnact.torch._lowering import passes
-from dnnact.torch._lowering.assembly import Assembly, dtype_name, recipe_of
+from dnnact.torch._lowering.assembly import Assembly, recipe_of
 from dnnact.torch._lowering.passes import weights
 from dnnact.torch._lowering.reading import traced
 from dnnact.torch._lowering.values import Unsupported, Value, in_order
 from dnnact.torch._ops import frozen
+from dnnact.torch._ops.dtypes import dtype_name
 from dnnact.torch._ops.frozen import Freeze
 
 _VIEWS = ("reshape", "permute", "expand", "slice", "select")

@@ -88,7 +88,7 @@ class DropIn(nn.Module):
         if is_dynamo_compiling() or in_compiled_call():
             return self._plain(input)
         in_place = self.__dict__.get("inplace", False)
-        return attempt(self._ours, self._plain, (input,), (record_of(self),), in_place)
+        return attempt(self._ours, self._plain, (input,), record_of(self), in_place)
 
 
 class Elementwise(DropIn):

@@ -53,8 +53,8 @@ def _attend(*args: Any, **kwargs: Any) -> Any:
     plain = functools.partial(functional.scaled_dot_product_attention, **kwargs)
     record = record_of(_module.get())
     if reason := find_replaced([(functional, _SDPA)]):
-        return fall_back(reason, plain, args, [record])
-    return attempt(functools.partial(equivalents.attention, **kwargs), plain, args, [record])
+        return fall_back(reason, plain, args, record)
+    return attempt(functools.partial(equivalents.attention, **kwargs), plain, args, record)
 
 
 def _redirected(original: FunctionType) -> Callable[..., Any]:

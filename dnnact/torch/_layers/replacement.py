@@ -58,7 +58,7 @@ class Replacement:
         self.module, self.layer = module, layer_of(module)
         self.compiled = Compiled() if compiles else None
         self.method = MethodType(_forward_like(type(module).forward), module)
-        self._kind, self._records = type(module), (record_of(module),)
+        self._kind, self._record = type(module), record_of(module)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.layer and not self.compiled:
@@ -74,9 +74,9 @@ class Replacement:
         if self.layer is None:
             return self._plain(*args, **kwargs)
         if kwargs or len(args) != 1:
-            self._records[0].fallbacks["it is called with keyword arguments"] += 1
+            self._record.fallbacks["it is called with keyword arguments"] += 1
             return self._plain(*args, **kwargs)
-        return attempt(self._ours, self._plain, args, self._records)
+        return attempt(self._ours, self._plain, args, self._record)
 
     def _ours(self, x: Tensor) -> Tensor | Outcome:
         assert self.layer

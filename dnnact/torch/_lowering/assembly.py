@@ -8,6 +8,7 @@ import sympy
 import torch
 
 from dnnact.torch._lowering.values import Sizes, Unsupported, Value, in_order, plain
+from dnnact.torch._ops.dtypes import dtype_name
 
 # By the names of sympy's and PyTorch's classes. With more than two operands, they are folded.
 _FUNCTIONS = {
@@ -35,10 +36,6 @@ _FUNCTIONS = {
     "Or": "or",
 }
 _MIRRORED = {"StrictGreaterThan": "lt", "GreaterThan": "le"}
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 class Assembly:

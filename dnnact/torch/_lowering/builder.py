@@ -8,7 +8,6 @@ import torch
 
 from dnnact.torch._lowering.values import Number, Size, Sizes, Unsupported, Value, plain
 
-HALVES = (torch.float16, torch.bfloat16)
 END = 2**63 - 1
 
 

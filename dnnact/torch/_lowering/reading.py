@@ -11,10 +11,11 @@ from torch import Tensor
 from torch.fx import Node
 
 from dnnact.torch._lowering import tracing
-from dnnact.torch._lowering.builder import HALVES, Builder
+from dnnact.torch._lowering.builder import Builder
 from dnnact.torch._lowering.operators import OPERATORS
 from dnnact.torch._lowering.values import Owner, Source, Unsupported, Value, plain
 from dnnact.torch._ops import composite, operators
+from dnnact.torch._ops.dtypes import HALVES
 
 DTYPES = (
     *(torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.bool),

@@ -51,11 +51,6 @@ def depends_on_values(traced: Any) -> bool:
     return any(symbol.name.startswith("u") for symbol in symbols)
 
 
-def example_of(size: int | torch.SymInt) -> int:
-    """What a size was in the call that was traced, or 0. Unlike `int`, this leaves it free."""
-    return int(size.node.hint or 0) if isinstance(size, torch.SymInt) else size
-
-
 def _fake_mode_of(values: Any) -> Any:
     for leaf in torch.utils._pytree.tree_leaves(values):
         if isinstance(leaf, torch._subclasses.FakeTensor):

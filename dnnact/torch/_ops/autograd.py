@@ -14,6 +14,7 @@ from dnnact._errors import describe
 from dnnact._interop.packed import PackedWeight
 from dnnact._ops.traits import TRAITS
 from dnnact.torch._ops import composite, layouts
+from dnnact.torch._ops.dtypes import HALVES
 from dnnact.torch._ops.operators import BACKWARD, FORWARD, LIBRARY, for_schema, options, split
 from dnnact.torch._ops.packed import WithPackedWeight, as_tensor
 from dnnact.torch._private import is_batched, is_observed, is_transformed
@@ -25,7 +26,6 @@ _SAVES_RESULT = {
     for name, t in TRAITS.items()
     if t["has_from_output"] and "real" not in t["parameters"].values()
 }
-_HALVES = (torch.float16, torch.bfloat16)
 # Saved first. If a checkpoint is recomputed by PyTorch's operation, or ran on it at first, then the
 # shapes differ, and it raises instead of mistaking one saved tensor for another.
 with torch.inference_mode(False):
@@ -164,7 +164,7 @@ def _as_tensors(name: str, values: Sequence[Any], suffix: str = "") -> tuple[lis
             function = name.partition(":")[0] + suffix
             raise TypeError(f"{function}: expected torch tensors, got {describe(value)}")
     prototype = tensors[0]
-    dtype = torch.float32 if prototype.dtype in _HALVES else prototype.dtype
+    dtype = torch.float32 if prototype.dtype in HALVES else prototype.dtype
     return [
         prototype.new_full((), float(v), dtype=torch.float64).to(dtype)
         if type(v) in (int, float)

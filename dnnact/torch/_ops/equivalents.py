@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dnnact.torch._ops.dtypes import HALVES
 from dnnact.torch._ops.fallback import STRIDED, UNFIT, Fallback, check, compute, require
 from dnnact.torch._ops.functions import call_core
 from dnnact.torch._ops.in_place import apply_in_place
 from dnnact.torch._ops.strides import dense, is_channels_last, is_dense, restrided, result_strides
 from dnnact.torch._private import PLAIN_TYPES, has_fused_attention
 
-_HALVES = (torch.float16, torch.bfloat16)
 _FEWEST_POOLED_CHANNELS = 4
 
 
@@ -74,7 +74,7 @@ def _copies(tensors: Sequence[Any]) -> tuple[Any, ...]:
 
 def _is_copied(x: Tensor) -> bool:
     """Of PyTorch's operations for an RMS norm, only a square keeps x, and not after a cast."""
-    return torch.is_grad_enabled() and (x.dtype in _HALVES or not x.requires_grad)
+    return torch.is_grad_enabled() and (x.dtype in HALVES or not x.requires_grad)
 
 
 def written_rms_norm(x: Tensor, weight: Tensor, eps: float, is_mixed: bool = False) -> Tensor:
@@ -106,7 +106,7 @@ def max_pool(x: Tensor, *window: int | Sequence[int]) -> Tensor:
 def normalize(x: Tensor, name: str, shape: Sequence[int], eps: Any, *parameters: Any) -> Tensor:
     """Over the last axes, whose sizes are `shape`."""
     # Beside a half, PyTorch's layer norm takes parameters in float32.
-    is_half = getattr(x, "dtype", None) in _HALVES
+    is_half = getattr(x, "dtype", None) in HALVES
     is_mixed = (
         is_half and name == "layer_norm" and getattr(parameters[0], "dtype", 0) is torch.float
     )

@@ -5,7 +5,7 @@ autograd is given to save.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -123,26 +123,23 @@ def _despite_modes(ours: Callable[..., Any], values: Sequence[Any], in_place: bo
 
 
 def attempt(
-    ours: Any, plain: Any, values: Sequence[Any], records: Iterable[Record], in_place: bool = False
+    ours: Any, plain: Any, values: Sequence[Any], record: Record, in_place: bool = False
 ) -> Any:
-    """`records` are those of the modules that the call covers."""
     try:
         result = _despite_modes(ours, values, in_place) if is_intercepted() else ours(*values)
     except Fallback as fallback:
         why, is_shadowed = str(fallback), type(fallback) is _Shadowed
     else:
         result, precision = result if type(result) is Outcome else (result, None)
-        for record in records:
-            record.calls[precision or result.dtype] += 1
+        record.calls[precision or result.dtype] += 1
         return result
     if not is_shadowed:
-        return fall_back(why, plain, values, records)
+        return fall_back(why, plain, values, record)
     # Copies, since autograd does not notice an edit of what a hook has saved.
     with saved_tensors_hooks(Tensor.clone, lambda saved: saved):
-        return fall_back(why, plain, values, records)
+        return fall_back(why, plain, values, record)
 
 
-def fall_back(reason: str, plain: Any, values: Sequence[Any], records: Iterable[Record]) -> Any:
-    for record in records:
-        record.fallbacks[reason] += 1
+def fall_back(reason: str, plain: Any, values: Sequence[Any], record: Record) -> Any:
+    record.fallbacks[reason] += 1
     return plain(*values)

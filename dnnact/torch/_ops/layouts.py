@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from dnnact import _core
+from dnnact.torch._ops.dtypes import dtype_name
 from dnnact.torch._private import example_of
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def _ask(name: str, inputs: Sequence[Any], params: Sequence[Any]) -> "Layouts":
 
 
 def _described(x: Tensor) -> tuple[str, list[int], tuple[int, ...]]:
-    return str(x.dtype).removeprefix("torch."), [*map(example_of, x.shape)], axis_order(x)
+    return dtype_name(x.dtype), [*map(example_of, x.shape)], axis_order(x)
 
 
 def layouts_of(name: str, inputs: Sequence[Any], params: Sequence[Any]) -> "Layouts":

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 import sympy
 import torch
 
-from dnnact.torch._lowering.builder import HALVES, Builder, count_of
+from dnnact.torch._lowering.builder import Builder, count_of
 from dnnact.torch._lowering.operators import pointwise
 from dnnact.torch._lowering.operators.table import aten, lowers
 from dnnact.torch._lowering.values import Number, Sizes, Unsupported, Value, plain
+from dnnact.torch._ops.dtypes import HALVES
 
 
 def _floats(program: Builder, x: Value) -> Value:

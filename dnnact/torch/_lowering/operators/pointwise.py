@@ -7,9 +7,10 @@ from typing import Any
 import sympy
 import torch
 
-from dnnact.torch._lowering.builder import HALVES, Builder
+from dnnact.torch._lowering.builder import Builder
 from dnnact.torch._lowering.operators.table import aten, lowers
 from dnnact.torch._lowering.values import Number, Unsupported, Value
+from dnnact.torch._ops.dtypes import HALVES
 
 Operand = Value | Number
 

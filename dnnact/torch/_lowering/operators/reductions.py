@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 import sympy
 import torch
 
-from dnnact.torch._lowering.builder import HALVES, Builder, count_of
+from dnnact.torch._lowering.builder import Builder, count_of
 from dnnact.torch._lowering.operators.table import aten, lowers
 from dnnact.torch._lowering.values import Value, plain
+from dnnact.torch._ops.dtypes import HALVES
 
 Axes = int | Sequence[int] | None
 

@@ -8,8 +8,9 @@ from typing import Any
 import sympy
 import torch
 
-from dnnact.torch._lowering.builder import END, HALVES, Builder, broadcast_shape
+from dnnact.torch._lowering.builder import END, Builder, broadcast_shape
 from dnnact.torch._lowering.values import Value
+from dnnact.torch._ops.dtypes import HALVES
 
 # A pattern is a number, a variable's name, a list of alternatives, or (operation, *operands).
 Pattern = Any

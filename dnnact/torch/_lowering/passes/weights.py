@@ -9,10 +9,11 @@ import sympy
 import torch
 
 from dnnact._types import Precision
-from dnnact.torch._lowering.builder import HALVES, Builder, count_of
+from dnnact.torch._lowering.builder import Builder, count_of
 from dnnact.torch._lowering.passes.products import BIAS, WEIGHT, X, changed, is_product
 from dnnact.torch._lowering.values import Size, Value, in_order
 from dnnact.torch._ops import frozen
+from dnnact.torch._ops.dtypes import HALVES
 from dnnact.torch._ops.frozen import Freeze
 
 _SMALLEST_ROUNDED_TABLE = 2**14
