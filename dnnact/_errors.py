@@ -21,6 +21,11 @@ def describe(value: object) -> str:
         return f"a very large {type(value).__name__}"
 
 
+def first_line(error: BaseException | str) -> str:
+    """Of another library's message."""
+    return str(error).strip().partition("\n")[0][:300]
+
+
 def suggestion(typed: object, known: Iterable[str]) -> str:
     """The end of a message about a name that may be misspelt."""
     word = typed[:100].strip().lower() if isinstance(typed, str) else ""

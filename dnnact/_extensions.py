@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from dnnact._forks import fork_lock
 from dnnact._types import Array
 
-NAMES = ("torch", "cuda", "prometheus", "asgi")
+NAMES = ("torch", "cuda", "prometheus", "asgi", "text")
 
 
 class Autograd(Protocol):

@@ -74,5 +74,8 @@ def format_report(s: Mapping[str, Any], name: str = "dnnact cache", entries: int
 
 def format_server_report(document: Mapping[str, Any]) -> str:
     """Of what `/cache.json` gives."""
-    reports = [format_report(s, f"cache {name!r}") for name, s in document["caches"].items()]
+    reports = []
+    for name, snapshot in document["caches"].items():
+        note = f"{words.sums(document['workers'], snapshot)}\n" if document["workers"] > 1 else ""
+        reports.append(note + format_report(snapshot, f"cache {name!r}"))
     return "\n\n".join([f"Workers: {document['workers']:d}", *reports])

@@ -64,3 +64,11 @@ def verdict(snapshot: Mapping[str, Any]) -> str:
     if snapshot["hits"] + snapshot["misses"] == 0:
         return "No calls yet."
     return "No setting of the cache needs changing."
+
+
+def sums(workers: int, snapshot: Mapping[str, Any]) -> str:
+    each = round(snapshot["maxsize"] / max(workers, 1))
+    return (
+        f"The figures are sums over {workers} workers, each of which holds up to {each:,} entries."
+        " A setting in the advice is for each worker."
+    )

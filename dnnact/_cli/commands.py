@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -13,8 +14,10 @@ from dnnact._cache.explanation import DTYPES
 from dnnact._cache.words import printable
 from dnnact._cli.compare import comparison_of
 from dnnact._cli.demo import run_demo
+from dnnact._cli.export import export_folder
 from dnnact._cli.report import report_of
-from dnnact._types import Backend
+from dnnact._cli.serve import serve
+from dnnact._types import Backend, Precision
 
 
 def _shape(text: str) -> tuple[int, ...]:
@@ -61,6 +64,58 @@ def _explain(options: argparse.Namespace) -> None:
         print(f"{name:<15} {getattr(entry, name)}")
 
 
+def _precision(text: str) -> str | None:
+    name = text.strip().lower()
+    if name not in (*get_args(Precision), "float32"):
+        raise argparse.ArgumentTypeError(f"{text!r} is none of int8, bfloat16 and float32")
+    return None if name == "float32" else name
+
+
+def _export(options: argparse.Namespace) -> None:
+    print(
+        export_folder(
+            options.model, options.folder, options.precision, options.exact, options.texts
+        )
+    )
+
+
+def _serve(options: argparse.Namespace) -> None:
+    serve(options.source, options.precision, options.host, options.port, options.truncate)
+
+
+def _add_text_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    server = commands.add_parser("serve", help="serve embeddings or a reranker over HTTP")
+    server.add_argument(
+        "source",
+        metavar="SOURCE",
+        help="a folder from `dnnact export`, or a model's name or folder",
+    )
+    server.add_argument("--host", default="127.0.0.1", help="the address to listen on")
+    server.add_argument("--port", type=int, default=8000)
+    server.add_argument(
+        "--truncate",
+        action="store_true",
+        help="cut texts that are too long, and do not refuse them",
+    )
+    server.set_defaults(run=_serve)
+
+    export = commands.add_parser("export", help="save an embedder or a reranker without PyTorch")
+    export.add_argument("model", metavar="MODEL", help="its name on Hugging Face, or its folder")
+    export.add_argument("folder", metavar="FOLDER", help="where to write it")
+    export.add_argument(
+        "--exact",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a layer, or a pattern of layers, that stays in float32; may be repeated",
+    )
+    export.add_argument("--texts", metavar="FILE", help="measure the error on these, one a line")
+    export.set_defaults(run=_export)
+
+    for command in (server, export):
+        command.add_argument("--precision", type=_precision, metavar="P", help="int8 or bfloat16")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="dnnact", description=dnnact.__doc__)
     parser.add_argument("--version", action="version", version=dnnact.__version__)
@@ -68,6 +123,8 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("info", help="show this machine's backends and settings").set_defaults(
         run=_info
     )
+
+    _add_text_commands(commands)
 
     explain = commands.add_parser("explain", help="show what would run a call, and why")
     explain.add_argument("op", help="an operation, such as gelu")
@@ -104,6 +161,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
         options.run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has seen enough, as `head` does. Python would flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        return 130
     except (TypeError, ValueError, MemoryError, ImportError, dnnact.UnsupportedError) as error:
         print(f"dnnact: {printable(str(error))}", file=sys.stderr)
         return 2

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from dnnact._errors import import_extra
+from dnnact._errors import first_line, import_extra
 
 _TEXT = (
     "A library keeps each plan that it has built, so that the next call with the same shapes can"
@@ -14,10 +14,6 @@ _PROMPT_TOKENS, _TEXT_TOKENS, _NEW_TOKENS = 32, 128, 16
 # Every loader is told so, or it would ask whether to run a repository's code.
 _NO_CODE = {"trust_remote_code": False}
 _Request = tuple[str, Callable[[Any], Any]]
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:300]
 
 
 def _load(transformers: Any, source: str) -> Any:
@@ -43,7 +39,7 @@ def _load(transformers: Any, source: str) -> Any:
                 f"{source} needs code from its repository, which compare does not run"
             ) from None
         where = "the model in" if is_folder else "a folder or a Hugging Face model named"
-        raise ValueError(f"cannot load {where} {source!r}: {_first_line(error)}") from None
+        raise ValueError(f"cannot load {where} {source!r}: {first_line(error)}") from None
 
 
 def _tokens(torch: Any, transformers: Any, source: str, model: Any, count: int) -> Any:
@@ -117,6 +113,6 @@ def comparison_of(source: str, compile: bool) -> str:
     what, run = _request(torch, transformers, source, model)
     comparison = compare(model, run, compile=compile)
     if comparison.fastest is None:
-        reason = _first_line(comparison.rows[0].failure)
+        reason = first_line(comparison.rows[0].failure)
         raise ValueError(f"{type(model).__name__} does not run on {what}: {reason}")
     return f"{type(model).__name__} in float32, on {what}\n\n{comparison}"

@@ -39,6 +39,8 @@ Constant: TypeAlias = np.ndarray[Any, Any] | PackedWeight
 class Contents(NamedTuple):
     description: str  # JSON
     constants: Sequence[Constant]
+    # Known if it has been read from a file.
+    checksum: str | None = None
 
 
 class _Tensor(NamedTuple):
@@ -66,9 +68,7 @@ def _checksum_of_header(metadata: dict[str, str], tensors: Sequence[_Tensor]) ->
     return zlib.crc32(json.dumps([others, tensors], sort_keys=True).encode())
 
 
-def pieces_of(contents: Contents) -> Iterator[bytes]:
-    """The file's bytes. Only one constant is copied at a time."""
-    tensors = list(map(_as_tensor, contents.constants))
+def _metadata_of(contents: Contents) -> dict[str, str]:
     packed = {
         str(i): {"packing": own.precision or EXACT, "dtype": own.dtype.name, "shape": own.shape}
         for i, own in enumerate(contents.constants)
@@ -76,10 +76,21 @@ def pieces_of(contents: Contents) -> Iterator[bytes]:
     }
     metadata = {"format": FORMAT, "version": str(VERSION), "model": contents.description}
     metadata["packed"] = json.dumps(packed)
-    checksum = _checksum_of_header(metadata, tensors)
+    checksum = _checksum_of_header(metadata, list(map(_as_tensor, contents.constants)))
     for constant in contents.constants:
         checksum = zlib.crc32(_bytes_of(constant), checksum)
-    header: dict[str, Any] = {"__metadata__": metadata | {"checksum": f"{checksum:08x}"}}
+    return metadata | {"checksum": f"{checksum:08x}"}
+
+
+def checksum_of(contents: Contents) -> str:
+    """Of the file that `pieces_of` gives."""
+    return _metadata_of(contents)["checksum"]
+
+
+def pieces_of(contents: Contents) -> Iterator[bytes]:
+    """The file's bytes. Only one constant is copied at a time."""
+    tensors = list(map(_as_tensor, contents.constants))
+    header: dict[str, Any] = {"__metadata__": _metadata_of(contents)}
     # The widest items come first, so that other readers find each tensor aligned.
     order = sorted(range(len(tensors)), key=lambda i: -np.dtype(_DTYPES[tensors[i].code]).itemsize)
     start = 0
@@ -162,4 +173,4 @@ def read(file: BinaryIO) -> Contents:
             constants.append(np.frombuffer(stored, _DTYPES[tensor.code]).reshape(tensor.shape))
     if metadata["checksum"] != f"{checksum:08x}":
         raise ValueError("its checksum is wrong")
-    return Contents(metadata["model"], constants)
+    return Contents(metadata["model"], constants, metadata["checksum"])

@@ -2,6 +2,7 @@
 
 import heapq
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import zip_longest
@@ -20,6 +21,22 @@ ORDERS = {
     "building time": lambda item: -item[1][4],
     "name": lambda item: item[0],
 }
+
+# Such as 17,23 or [17, 23] or 17x23, or the start of one that is still being typed.
+_SHAPE = re.compile(r"(?<!\S)([(\[]\s*)?(\d+(?:\s*[,x\u00d7]\s*\d+)*)(,?\s*[)\]]|,)?(?!\S)", re.A)
+
+
+def _patterns(words: str) -> list[re.Pattern[bytes]]:
+    """One for each word or shape. An entry's text has its shapes as Python prints tuples."""
+    found = [re.escape(word) for word in _SHAPE.sub(" ", words.lower()).split()]
+    for opening, sizes, closing in _SHAPE.findall(words.lower()):
+        text = ", ".join(re.findall("[0-9]+", sizes))
+        if opening or closing:
+            end = closing if closing in ("", ",") else r",?\)"
+            found.append((r"\(" if opening else r"\b") + text + end)
+        else:
+            found.append(rf"\b{text}\b" if "," in text else text)
+    return [re.compile(own.encode(errors="surrogatepass")) for own in dict.fromkeys(found)]
 
 
 class Entries:
@@ -47,8 +64,8 @@ class Entries:
     ) -> tuple[list[Figures], int]:
         """A page of those whose text has all the words, and how many there are of those."""
         items = [*self._usage.items()]
-        for word in dict.fromkeys(words.lower().encode(errors="replace").split()):
-            items = [item for item in items if word in item[0].partition(b"\t")[0].lower()]
+        for pattern in _patterns(words):
+            items = [item for item in items if pattern.search(item[0].partition(b"\t")[0].lower())]
         start = min(page, max(len(items) - 1, 0) // count) * count
         return _parsed(heapq.nsmallest(start + count, items, ORDERS[order])[start:]), len(items)
 

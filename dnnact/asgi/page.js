@@ -1,6 +1,7 @@
 "use strict";
 const PATIENCE_MS = 10000;
 const TYPING_MS = 200;
+const LONGEST_REASON = 300;
 const periodMs = 1000 * document.body.dataset.period;
 const form = document.getElementById("figures");
 const taken = document.getElementById("taken");
@@ -9,10 +10,18 @@ const pause = document.getElementById("pause");
 let timer, latest, failure = "", paused = false;
 
 // A part that holds some of the selection stays whole, so that its figures still belong together.
+// A selected line ends at the start of the next part, of which it holds nothing.
 function isHeld(node) {
   const selection = getSelection();
-  return node.matches?.(".part") && !selection.isCollapsed &&
-    selection.getRangeAt(0).intersectsNode(node);
+  if (!node.matches?.(".part") || selection.isCollapsed) return false;
+  for (let i = 0; i < selection.rangeCount; i++) {
+    const range = selection.getRangeAt(i).cloneRange();
+    if (!range.intersectsNode(node)) continue;
+    if (!node.contains(range.startContainer)) range.setStart(node, 0);
+    if (!node.contains(range.endContainer)) range.setEnd(node, node.childNodes.length);
+    if (range.toString().trim()) return true;
+  }
+  return false;
 }
 
 // Nodes are kept wherever they can be, and with them the focus and the scroll position.
@@ -40,8 +49,16 @@ function patch(old, fresh) {
 
 function showState() {
   taken.textContent = new Date(taken.dateTime).toLocaleString();
-  const next = paused ? "Updates are paused." : "Trying again.";
-  notice.textContent = failure ? `These figures are old: ${failure}. ${next}` : paused ? next : "";
+  if (failure) {
+    const next = paused ? "Updates are paused." : "Trying again.";
+    notice.textContent = `These figures are old: ${failure}. ${next}`;
+  } else if (paused) {
+    notice.textContent = "Updates are paused.";
+  } else if (form.querySelector(".held")) {
+    notice.textContent = "The outlined part is not updated while you have text selected in it.";
+  } else {
+    notice.textContent = "";
+  }
   document.body.classList.toggle("old", Boolean(failure));
   pause.textContent = paused ? "Resume" : "Pause";
 }
@@ -55,18 +72,28 @@ async function load(address) {
     const isLate = ["TimeoutError", "AbortError"].includes(error.name);
     throw Error(isLate ? "the server does not answer" : "the server cannot be reached");
   }
-  if (!answer.ok) throw Error(`the server answered ${answer.status}`);
+  if (!answer.ok) {
+    // A proxy's page would say nothing more.
+    const isReason = answer.headers.get("Content-Type")?.startsWith("text/plain") && text.trim();
+    const reason = isReason ? ` (${text.trim().slice(0, LONGEST_REASON)})` : "";
+    throw Error(`the server answered ${answer.status}${reason}`);
+  }
   const page = new DOMParser().parseFromString(text, "text/html");
   if (!page.getElementById("figures")) throw Error("the server answered with another page");
   return page;
 }
 
+// The page's address keeps the filter and the order, for a reload or a link.
+function rememberControls() {
+  const query = new URLSearchParams(location.search);
+  for (const [name, value] of new FormData(form)) query.set(name, value);
+  history.replaceState(null, "", `?${query}`);
+}
+
 async function refresh() {
   clearTimeout(timer);
   // A login in the page's own address is not allowed in a request.
-  const address = new URL(location.pathname + location.search, location.origin);
-  for (const [name, value] of new FormData(form)) address.searchParams.set(name, value);
-  const request = (latest = load(address));
+  const request = (latest = load(location.origin + location.pathname + location.search));
   try {
     const page = await request;
     if (request !== latest) return;
@@ -89,6 +116,11 @@ function stop() {
 form.addEventListener("input", ({ target }) => {
   const page = target.closest(".controls").querySelector("[type=number]");
   if (target !== page) page.value = 1;
+  // Whoever asks for other rows is done with those that were selected.
+  if (isHeld(target.closest("section").querySelector(".entries").parentNode)) {
+    getSelection().removeAllRanges();
+  }
+  rememberControls();
   stop();
   timer = setTimeout(refresh, TYPING_MS);
 });
@@ -101,6 +133,11 @@ pause.addEventListener("click", () => {
   paused ? stop() : refresh();
   showState();
 });
+// A proxy that strips a prefix also serves the page without its last slash, which the links need.
+if (!location.pathname.endsWith("/")) {
+  const name = location.pathname.split("/").pop();
+  history.replaceState(null, "", `./${name}/${location.search}`);
+}
 pause.hidden = false;
 showState();
 timer = setTimeout(refresh, periodMs);

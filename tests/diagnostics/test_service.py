@@ -169,6 +169,32 @@ def test_every_entry_can_be_found_and_few_are_sent():
     assert "<b>" not in client.get("/", params={f"filter-{tag}": '"><b>'}).text
 
 
+@pytest.mark.parametrize(
+    "typed", ["(17, 23)", "17,23", "[17, 23]", "17x23", "17 X 23", "RELU 17, 23", "(17,2", "17,23)"]
+)
+def test_the_filter_takes_a_shape_as_people_type_it(typed):
+    for shape in ((17, 23), (23, 17), (117, 23), (17, 32)):
+        dnnact.relu(np.ones(shape))
+    client = local_client(Diagnostics())
+    tag = re.search(r'name="filter-(\w+)"', client.get("/").text)[1]
+    page = client.get("/", params={f"filter-{tag}": typed}).text
+    assert re.findall(r"<small>float64 (\(.*?\))", page) == ["(17, 23)"]
+
+
+@pytest.mark.resources
+def test_a_report_into_a_closed_pipe(tmp_path):
+    (tmp_path / "cache.json").write_text(json.dumps(used_cache(3).snapshot()))
+    done = run_python(f"""
+        import os, sys
+        from dnnact._cli.commands import main
+        reader, writer = os.pipe()
+        os.close(reader)
+        os.dup2(writer, 1)
+        sys.exit(main(["report", {str(tmp_path / "cache.json")!r}]))
+    """)
+    assert done.stderr == ""
+
+
 def test_a_manifest_is_named_after_its_cache():
     client = local_client(Diagnostics({'a/"b"\r\né': used_cache(1)}))
     disposition = client.get("/manifest").headers["Content-Disposition"]

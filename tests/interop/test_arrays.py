@@ -201,4 +201,7 @@ def test_nothing_else_is_public():
     others += " cache_clear cache_entries cache_info cache_report cache_snapshot configure"
     others += " explain forward save_manifest warm_up PackedWeight pack Model ArraySpec load"
     public = {name.removesuffix("_backward") for name in dir(dnnact) if not name.startswith("_")}
-    assert public - {"torch", "cuda", "prometheus", "asgi"} == {*PUBLIC_NAMES, *others.split()}
+    assert public - {"torch", "cuda", "prometheus", "asgi", "text"} == {
+        *PUBLIC_NAMES,
+        *others.split(),
+    }

@@ -18,7 +18,7 @@ def examples(page):
 
 
 def marked(page):
-    downloads = any("from_pretrained" in example for example in examples(page))
+    downloads = any(re.search("from_pretrained|MiniLM", example) for example in examples(page))
     return pytest.param(page, id=page.name, marks=[pytest.mark.large] * downloads)
 
 

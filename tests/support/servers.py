@@ -11,8 +11,6 @@ from pathlib import Path
 import httpx
 from starlette.testclient import TestClient
 
-EXAMPLE = "gunicorn -c examples/gunicorn.conf.py --bind fd://{fd}"
-
 
 @contextmanager
 def serving(command, port=0, **env):
@@ -34,6 +32,20 @@ def serving(command, port=0, **env):
     finally:
         process.terminate()
         process.wait(60)
+
+
+@contextmanager
+def dnnact_serve(source, *options, **keywords):
+    """Gives a client. The keywords are Popen's."""
+    command = [sys.executable, "-m", "dnnact", "serve", str(source), "--port", "0", *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **keywords) as process:
+        try:
+            url = process.stdout.readline().split()[-1]
+            with httpx.Client(base_url=url, timeout=240, trust_env=False) as client:
+                client.process = process
+                yield client
+        finally:
+            process.terminate()
 
 
 def local_client(app, *arguments):

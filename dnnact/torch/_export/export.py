@@ -1,6 +1,5 @@
 """`export`."""
 
-import fnmatch
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -9,13 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from dnnact._cache.cache import Cache
-from dnnact._errors import UnsupportedError, describe, suggestion
+from dnnact._errors import UnsupportedError, describe
 from dnnact._interop.packed import check_precision
 from dnnact._model import structure
 from dnnact._model.file import Contents
 from dnnact._model.model import Model
 from dnnact._types import Precision
 from dnnact.torch._compile import gate
+from dnnact.torch._exact import modules_named
 from dnnact.torch._export.axes import Axis, Freedom, free_axes
 from dnnact.torch._export.example import Example, flatten
 from dnnact.torch._export.programs import Constants, write_program
@@ -34,23 +34,6 @@ _MOST_ERROR_IN_HALVES = 0.1
 _MOST_ERROR_UNDER_A_PRECISION = 0.5
 # Of integers and bools, since rounding may decide a tie.
 _MOST_DIFFERING = 0.02
-
-
-def _exact_weights(module: nn.Module, exact: Iterable[str]) -> set[int]:
-    """Their addresses."""
-    if isinstance(exact, str) or not isinstance(exact, Iterable):
-        raise TypeError(f"export: exact must be a list of modules' names, got {describe(exact)}")
-    modules, found = dict(module.named_modules(remove_duplicate=False)), set[int]()
-    for pattern in exact:
-        if not isinstance(pattern, str):
-            raise TypeError(f"export: exact must hold modules' names, got {describe(pattern)}")
-        if not (names := [name for name in modules if fnmatch.fnmatchcase(name, pattern)]):
-            hint = suggestion(pattern, modules)
-            raise ValueError(
-                f"export: exact has {describe(pattern)}, which matches no module{hint}"
-            )
-        found.update(own.data_ptr() for name in names for own in modules[name].parameters())
-    return found
 
 
 def _specs(names: Sequence[str], each: Sequence[Sequence[Tensor]]) -> list[dict[str, Any]]:
@@ -151,7 +134,8 @@ def export(
         raise TypeError(f"export: kwargs must be a dict, got {describe(kwargs)}")
     with gate.closed(), torch.inference_mode(False), torch.no_grad():
         module = plain_copy(getattr(model, "_orig_mod", model))
-        exact_weights = _exact_weights(module, exact)
+        kept = modules_named("export", dict(module.named_modules(remove_duplicate=False)), exact)
+        exact_weights = {own.data_ptr() for part in kept for own in part.parameters()}
         example = Example(module, args, kwargs or {})
         free = free_axes(example, dynamic_shapes)
         traces = find_traces(module, example, free)
