@@ -8,6 +8,7 @@ import numpy as np
 
 from dnnact import _extensions
 from dnnact._cache.records import CacheEntry
+from dnnact._dtypes import numpy_dtype
 from dnnact._errors import UnsupportedError, describe, suggestion
 from dnnact._interop import as_numpy, libraries_by_type, library_of
 from dnnact._interop.packed import PackedWeight
@@ -23,6 +24,7 @@ __all__ = [
     "describe",
     "libraries_by_type",
     "library_of",
+    "numpy_dtype",
 ]
 
 _logger = logging.getLogger("dnnact")

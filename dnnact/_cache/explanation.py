@@ -8,6 +8,7 @@ import numpy as np
 
 from dnnact import _core
 from dnnact._cache.records import CacheEntry
+from dnnact._dtypes import numpy_dtype
 from dnnact._errors import describe, suggestion
 from dnnact._ops.binding import bind, unmasked
 from dnnact._ops.traits import name_of
@@ -26,7 +27,7 @@ def _stand_ins(shapes: Any, dtype: Any) -> list[Any]:
         )
     try:
         is_one = all(isinstance(size, numbers.Integral) for size in shapes)
-        zero = np.zeros((), name)
+        zero = np.zeros((), numpy_dtype(name))
         return [
             s if s is None else np.broadcast_to(zero, s) for s in ([shapes] if is_one else shapes)
         ]

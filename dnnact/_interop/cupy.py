@@ -3,8 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-import numpy as np
-
+from dnnact._dtypes import numpy_dtype
 from dnnact._interop.library import LEGACY_STREAM, Library
 from dnnact._types import Array
 
@@ -22,7 +21,7 @@ class Cupy(Library):
         self, prototype: Array, shape: Sequence[int], order: Sequence[int], dtype: str
     ) -> Array:
         with prototype.device:
-            dense = sys.modules["cupy"].empty([shape[axis] for axis in order], np.dtype(dtype))
+            dense = sys.modules["cupy"].empty([shape[axis] for axis in order], numpy_dtype(dtype))
         return dense.transpose([order.index(axis) for axis in range(len(shape))])
 
     def address(self, array: Array) -> int:

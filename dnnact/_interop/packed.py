@@ -7,6 +7,7 @@ from typing import Any, NoReturn, cast, get_args
 import numpy as np
 
 from dnnact import _core
+from dnnact._dtypes import numpy_dtype
 from dnnact._errors import UnsupportedError, describe, suggestion
 from dnnact._types import Array, Precision
 
@@ -60,7 +61,7 @@ class PackedWeight:
     @property
     def dtype(self) -> np.dtype[Any]:
         """The original's."""
-        return np.dtype(self._packed.describe()[0])
+        return numpy_dtype(self._packed.describe()[0])
 
     @property
     def precision(self) -> Precision | None:

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import numpy as np
 
+from dnnact._dtypes import numpy_dtype
 from dnnact._interop.packed import EXACT, PackedWeight
 
 FORMAT, VERSION = "dnnact-model", 1
@@ -48,8 +49,12 @@ class _Tensor(NamedTuple):
     shape: list[int]
 
     @property
+    def itemsize(self) -> int:
+        return 2 if self.code == "BF16" else np.dtype(_DTYPES[self.code]).itemsize
+
+    @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * np.dtype(_DTYPES[self.code]).itemsize
+        return math.prod(self.shape) * self.itemsize
 
 
 def _as_tensor(constant: Constant) -> _Tensor:
@@ -92,7 +97,7 @@ def pieces_of(contents: Contents) -> Iterator[bytes]:
     tensors = list(map(_as_tensor, contents.constants))
     header: dict[str, Any] = {"__metadata__": _metadata_of(contents)}
     # The widest items come first, so that other readers find each tensor aligned.
-    order = sorted(range(len(tensors)), key=lambda i: -np.dtype(_DTYPES[tensors[i].code]).itemsize)
+    order = sorted(range(len(tensors)), key=lambda i: -tensors[i].itemsize)
     start = 0
     for i in order:
         offsets = [start, start + tensors[i].nbytes]
@@ -170,7 +175,8 @@ def read(file: BinaryIO) -> Contents:
                 PackedWeight._restore(own["dtype"], own["shape"], own["packing"], stored)
             )
         else:
-            constants.append(np.frombuffer(stored, _DTYPES[tensor.code]).reshape(tensor.shape))
+            values = np.frombuffer(stored, numpy_dtype(_DTYPES[tensor.code]))
+            constants.append(values.reshape(tensor.shape))
     if metadata["checksum"] != f"{checksum:08x}":
         raise ValueError("its checksum is wrong")
     return Contents(metadata["model"], constants, metadata["checksum"])

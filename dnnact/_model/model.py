@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple, NoReturn
 import numpy as np
 
 from dnnact import _core
+from dnnact._dtypes import numpy_dtype
 from dnnact._errors import describe, suggestion
 from dnnact._files import write_atomically
 from dnnact._interop import as_numpy, library_of
@@ -37,7 +38,7 @@ def _specs(listed: list[dict[str, Any]]) -> tuple[ArraySpec, ...]:
         if type(own["name"]) is not str or own["dtype"] not in file.DTYPE_NAMES or not all(sizes):
             raise ValueError("an input or an output is malformed")
     return tuple(
-        ArraySpec(own["name"], np.dtype(own["dtype"]), tuple(own["shape"])) for own in listed
+        ArraySpec(own["name"], numpy_dtype(own["dtype"]), tuple(own["shape"])) for own in listed
     )
 
 

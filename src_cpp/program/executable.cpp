@@ -16,6 +16,14 @@ void call_once(const Runner& runner, Cache& cache, calls::Unstored& unstored, co
   call.run();
 }
 
+// Each length of text has an arena of another size. Rounded up, they share a few of the pool's
+// buffers.
+int64_t shared_size(int64_t bytes) {
+  constexpr int64_t kLargestRounded = 8 << 20;
+  if (bytes <= 1 || bytes > kLargestRounded) return bytes;
+  return int64_t{1} << (64 - __builtin_clzll(bytes - 1));
+}
+
 // The matrix at one position of the leading axes.
 View matrix_of(const View& stack, int axes, int64_t position) {
   View matrix{{stack.dtype, {}, {}}, stack.data + offset_of(stack, axes, position)};
@@ -54,7 +62,7 @@ void Executable::bind(const Task& task, const Memory& memory, char* arena,
 
 void Executable::run(const Runner& runner, Cache& cache, calls::Unstored& unstored,
                      const Memory& memory) const {
-  const pool::Buffer arena(arena_bytes_);
+  const pool::Buffer arena(shared_size(arena_bytes_));
   std::vector<TypedView> views;
   for (const Task& task : tasks_) {
     runner.poll();

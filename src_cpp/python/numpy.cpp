@@ -9,7 +9,18 @@
 namespace dnnact::python {
 namespace {
 
+// That of bfloat16 is null until it is needed.
 PyArray_Descr* descriptors[kElementCount];
+
+void learn(py::handle make, Element element) {
+  descriptors[static_cast<int>(element)] =
+      reinterpret_cast<PyArray_Descr*>(call(make, name_of(element)).release().ptr());
+}
+
+PyArray_Descr* descriptor_of(Element element) {
+  if (descriptors[static_cast<int>(element)] == nullptr) learn(hook("numpy_dtype"), element);
+  return descriptors[static_cast<int>(element)];
+}
 
 PyArrayObject* as_ndarray(py::handle object) {
   return reinterpret_cast<PyArrayObject*>(object.ptr());
@@ -24,10 +35,10 @@ py::object own(PyObject* object) {
 
 void import_numpy() {
   if (_import_array() < 0) throw py::error_already_set();
-  py::module_::import("ml_dtypes");  // registers the name "bfloat16"
   const py::object make = py::module_::import("numpy").attr("dtype");
-  for (int i = 0; i < kElementCount; ++i)
-    descriptors[i] = reinterpret_cast<PyArray_Descr*>(make(kElementNames[i]).release().ptr());
+  for (int i = 0; i < kElementCount; ++i) {
+    if (static_cast<Element>(i) != Element::kBFloat16) learn(make, static_cast<Element>(i));
+  }
 }
 
 bool is_plain_ndarray(py::handle object) { return PyArray_CheckExact(object.ptr()); }
@@ -37,8 +48,10 @@ void read_numpy(py::handle object, const char* argument, Array& array) {
   PyArrayObject* ndarray = as_ndarray(object);
   // NumPy has two types of one size on some systems, such as long and long long.
   const int type = PyArray_TYPE(ndarray);
+  if (type >= NPY_USERDEF) descriptor_of(Element::kBFloat16);
   PyArray_Descr** const last = descriptors + array.readable_elements();
   PyArray_Descr** const found = std::find_if(descriptors, last, [type](const PyArray_Descr* own) {
+    if (own == nullptr) return false;
     return own->type_num == type ||
            (PyTypeNum_ISINTEGER(type) && PyArray_EquivTypenums(own->type_num, type) != 0);
   });
@@ -59,8 +72,7 @@ void allocate_numpy(const Layout& layout, Array& array) {
   const size_t bytes = element_count(layout.shape) * size_of(layout.dtype);
   std::unique_ptr<pool::Buffer> buffer;
   if (bytes >= pool::kSmallestPooled) buffer = std::make_unique<pool::Buffer>(bytes);
-  PyArray_Descr* descriptor =
-      descriptors[static_cast<int>(array.integers.value_or(element_of(layout.dtype)))];
+  PyArray_Descr* descriptor = descriptor_of(array.integers.value_or(element_of(layout.dtype)));
   Py_INCREF(descriptor);
   array.object = own(PyArray_NewFromDescr(
       &PyArray_Type, descriptor, layout.shape.size(), layout.shape.begin(), layout.strides.begin(),

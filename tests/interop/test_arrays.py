@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import dnnact
 from dnnact._ops.traits import PUBLIC_NAMES, TRAITS
+from tests.conftest import run_python
 from tests.support.layouts import relaid, shapes
 from tests.support.rules import DTYPES, assert_same_bits, normal
 
@@ -205,3 +206,21 @@ def test_nothing_else_is_public():
         *PUBLIC_NAMES,
         *others.split(),
     }
+
+
+@pytest.mark.resources
+@pytest.mark.parametrize(
+    "first_use",
+    [
+        "import ml_dtypes; x = dnnact.relu(np.ones((2, 2), ml_dtypes.bfloat16))",
+        "x = dnnact.PackedWeight._restore('bfloat16', (2, 2), 'exact', b'\\x80?' * 4).unpack()",
+    ],
+)
+def test_bfloat16_is_imported_when_it_is_first_needed(first_use):
+    run_python(f"""
+        import sys, numpy as np, dnnact
+        dnnact.gelu(np.ones(3, np.float16))
+        assert "ml_dtypes" not in sys.modules
+        {first_use}
+        assert x.dtype.name == "bfloat16" and x.astype(float).tolist() == [[1, 1], [1, 1]]
+    """)

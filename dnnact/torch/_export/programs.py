@@ -11,6 +11,7 @@ from torch import Tensor
 
 from dnnact import _core
 from dnnact._cache.cache import Cache
+from dnnact._dtypes import numpy_dtype
 from dnnact._errors import UnsupportedError
 from dnnact._model.file import Constant
 from dnnact.torch._export.axes import Axis, Freedom
@@ -31,7 +32,7 @@ _VIEWS = ("reshape", "permute", "expand", "slice", "select")
 def as_numpy(tensor: Tensor) -> np.ndarray[Any, Any]:
     """Over the same memory, if that is in C order."""
     bits = tensor.detach().resolve_neg().contiguous().view(-1).view(torch.uint8).numpy()
-    return bits.view(dtype_name(tensor.dtype)).reshape(tensor.shape)
+    return bits.view(numpy_dtype(dtype_name(tensor.dtype))).reshape(tensor.shape)
 
 
 class Constants:
