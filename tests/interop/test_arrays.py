@@ -213,7 +213,7 @@ def test_nothing_else_is_public():
     "first_use",
     [
         "import ml_dtypes; x = dnnact.relu(np.ones((2, 2), ml_dtypes.bfloat16))",
-        "x = dnnact.PackedWeight._restore('bfloat16', (2, 2), 'exact', b'\\x80?' * 4).unpack()",
+        "x = dnnact.PackedWeight._restore('bfloat16', (2, 2), 'bfloat16', b'\\x80?' * 4).unpack()",
     ],
 )
 def test_bfloat16_is_imported_when_it_is_first_needed(first_use):

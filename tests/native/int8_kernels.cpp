@@ -41,6 +41,8 @@ int main() {
   multiplier().multiply({{x.values.data(), depth, x.facts.data(), nullptr, 0},
                          rows,
                          strip.data(),
+                         1,
+                         width * depth,
                          0,
                          depth,
                          sums.data(),

@@ -34,7 +34,7 @@ QuantizedRows::QuantizedRows(const Matrix& x, Reader reader, const Team& team) {
   // An odd number of cache lines keeps rows from sharing cache sets. oneDNN's must be dense.
   rows_.stride = is_own ? padded | 64 : padded;
   if (is_own && multiplier().take_excess != nullptr)
-    rows_.excess_stride = (padded / kGroup + 1) | 16;
+    rows_.excess_stride = (padded / kGroup + 1) | 8;
   const int64_t facts_at = x.rows * rows_.stride;
   const int64_t excess_at = facts_at + x.rows * int64_t{sizeof(RowFacts)};
   char* data = memory_.take(excess_at + x.rows * rows_.excess_stride * sizeof(Excess));

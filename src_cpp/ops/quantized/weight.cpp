@@ -66,8 +66,8 @@ QuantizedWeight::QuantizedWeight(const View& source) : QuantizedWeight(source.sh
   auto* own_scales = reinterpret_cast<float*>(buffer_.data());
   for_each_strip([&](Range rows) {
     const pool::Buffer values(rows.count * padded_);
-    RowFacts facts[kRotated];
-    const Rows made{reinterpret_cast<int8_t*>(values.data()), padded_, facts, nullptr, 0};
+    std::vector<RowFacts> facts(rows.count);
+    const Rows made{reinterpret_cast<int8_t*>(values.data()), padded_, facts.data(), nullptr, 0};
     quantize(matrix.part(rows, {0, matrix.columns}), made);
     write(rows, made.values);
     // Both rows of a product were divided by kRotated, and the rotation multiplies it by that once.

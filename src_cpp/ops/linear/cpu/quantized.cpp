@@ -41,20 +41,22 @@ class SimdInt8Plan final : public Int8Plan {
       return kernels().scale(sums.data, sums.row_stride, x.facts, sums.rows,
                              ending.scaling(sums, row, column));
     }
-    // A chunk of x passes by each strip, so it must stay in the second-level cache. The sums are
+    // A chunk of x passes by each panel, so it must stay in the second-level cache. The sums are
     // exact, so its size changes no result.
     const int64_t cached = std::clamp<int64_t>(second_level_bytes() / 3 / sums.rows, 1024, 4096);
     const int64_t strip = kernels().strip;
+    const int64_t panel = multiplier().panel;
     const auto kernel = multiplier().multiply;
     const auto place = [&](int64_t first, int64_t k) { return weight.strip(column + first, k); };
     for_each_strip(
-        sums.columns, strip, depth, even_piece(depth, cached, kRotated), place,
+        sums.columns, panel, depth, even_piece(depth, cached, kRotated), place,
         [&](int64_t first, Range chunk, const char* next) {
           const Matrix part =
-              sums.part({0, sums.rows}, {first, std::min(strip, sums.columns - first)});
+              sums.part({0, sums.rows}, {first, std::min(panel, sums.columns - first)});
           const Scaling scaling = ending.scaling(part, row, column + first);
-          kernel({x, sums.rows, place(first, chunk.first), chunk.first, chunk.count, part.data,
-                  sums.row_stride, chunk.first + chunk.count == depth ? &scaling : nullptr, next});
+          kernel({x, sums.rows, place(first, chunk.first), divide_up(part.columns, strip),
+                  strip * depth, chunk.first, chunk.count, part.data, sums.row_stride,
+                  chunk.first + chunk.count == depth ? &scaling : nullptr, next});
         });
   }
 };

@@ -25,11 +25,10 @@ struct RowFacts {
 // of x added up to more than 128. That is so in about 3% of the groups. Their second and fourth
 // values move from the row to a list, and are multiplied in a step of their own.
 struct Excess {
-  static constexpr uint16_t kEnd = 0xffff;
+  static constexpr int32_t kEnd = INT32_MAX;
 
-  uint16_t group;
-  uint8_t second;
-  uint8_t fourth;
+  int32_t group;
+  uint32_t values;  // as a group, whose first and third are 0
 };
 
 // Quantized rows. Strides count items.
@@ -53,23 +52,26 @@ struct Scaling {
   int64_t columns;
 };
 
-// Some rows of x times one strip of the weight, over a chunk of the depth. A strip has a group of
-// each of its columns side by side, then the next group, and so on.
+// Some rows of x times a panel of a few strips of the weight, over a chunk of the depth. A strip
+// has a group of each of its columns side by side, then the next group, and so on.
 struct Block {
   Rows x;
   int64_t rows;
-  const char* strip;
+  const char* panel;
+  int64_t strips;
+  int64_t strip_stride;
   int64_t first;  // of the chunk. Later chunks add to the sums
   int64_t depth;
   char* sums;  // int32
   int64_t sums_stride;
   const Scaling* scaling;  // with the last chunk
-  const char* next;        // where the next call will begin, to prefetch
+  const char* next;        // the next call's panel, to prefetch
 };
 
 struct Multiplier {
   void (*multiply)(const Block& block);
   int64_t tile_rows;
+  int64_t panel;  // in columns
   // Null if its products cannot saturate. `excess` has room for each group and the end.
   void (*take_excess)(int8_t* values, int64_t depth, Excess* excess);
   const char* name;

@@ -27,9 +27,9 @@ struct PlainProducts {
 
   static DNNACT_FN void add(Bits& sum, Bits weights, Bits x) {
     Bits pairs;
-    asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
-        : "+v"(sum), "=&v"(pairs)
-        : "v"(weights), "v"(x), "v"(Words{} + 1));
+    asm volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+                 : "+v"(sum), "=&v"(pairs)
+                 : "v"(weights), "v"(x), "v"(Words{} + 1));
   }
 };
 
@@ -96,8 +96,7 @@ struct PlainProducts {
     for (unsigned lanes = lanes_set(beyond); lanes != 0; lanes &= lanes - 1) {
       const int64_t group = k / kGroup + __builtin_ctz(lanes);
       int8_t* own = values + group * kGroup;
-      *excess++ = {static_cast<uint16_t>(group), static_cast<uint8_t>(own[1]),
-                   static_cast<uint8_t>(own[3])};
+      *excess++ = {static_cast<int32_t>(group), load<uint32_t>(own) & 0xff00ff00};
       own[1] = own[3] = 0;
     }
   }
