@@ -21,6 +21,7 @@ from bench.model_timing import (
     shares,
     standalone_calls,
     take_turns,
+    take_turns_beside_the_peak,
     ways_of,
 )
 from tests.support.int8 import relative_error
@@ -113,10 +114,8 @@ def _engines(source: str, model, x) -> dict:
     }
 
 
-def _measured(calls: dict, errors: dict, options) -> dict:
-    seconds = take_turns(calls, options.rounds)
-    found = {way: shares(calls[way]) for way in ("int8+export", "int8+compile") if way in calls}
-    return {"seconds": seconds, "errors": errors, "shares": found}
+def _shares(calls: dict) -> dict:
+    return {way: shares(calls[way]) for way in ("int8+export", "int8+compile") if way in calls}
 
 
 def _text(source: str, size: tuple[int, int], options) -> dict:
@@ -129,7 +128,8 @@ def _text(source: str, size: tuple[int, int], options) -> dict:
     with torch.inference_mode():
         expected = model(x)
         errors = {name: relative_error(call(), expected) for name, call in calls.items()}
-        return _measured(calls, errors, options)
+        timed = take_turns_beside_the_peak(calls, options.rounds, model, x)
+        return timed | {"errors": errors, "shares": _shares(calls)}
 
 
 def _images(make, batch: int, options) -> dict:
@@ -156,7 +156,8 @@ def _generation(options) -> dict:
         expected = ways["eager"](text).logits
         calls["int8+compile"]()
         errors = {name: divergence(model(text).logits, expected) for name, model in ways.items()}
-        return _measured(calls, errors, options)
+        seconds = take_turns(calls, options.rounds)
+        return {"seconds": seconds, "errors": errors, "shares": _shares(calls)}
 
 
 def _neighbours(count: int = 500) -> dict:

@@ -96,6 +96,11 @@ def _precisions(rows: list[dict], unit: str) -> str:
     return table([f"ms (over eager), {unit}", *(row["name"] for row in rows), "Mean"], lines)
 
 
+def _shares_of_peak(row: dict) -> list[str]:
+    times = _medians(row)
+    return [f"{statistics.median(least) / times[way]:.0%}" for way, least in row["peak"].items()]
+
+
 def markdown(results: dict) -> str:
     parts = ["# Whole models", conditions(results), _LEGEND, *filter(None, [_summary(results)])]
     for group, unit in [
@@ -116,6 +121,10 @@ def markdown(results: dict) -> str:
         for g in ("inference", "generate", "training", "dtypes")
         if (rows := _group(results, g))
     ]
+    for group in ("precision", "inference"):
+        if rows := [row for row in _group(results, group) if "peak" in row]:
+            lines = [[row["name"], *_shares_of_peak(row)] for row in rows]
+            parts.append(table(["Share of the processor's peak", *rows[0]["peak"]], lines))
     for way in ("export", "freeze+compile", "int8+export", "int8+compile"):
         rows = [row for row in results["rows"] if way in row.get("shares", ())]
         lines = [[row["name"], *(f"{s:.0%}" for s in row["shares"][way].values())] for row in rows]

@@ -8,8 +8,10 @@ import time
 from collections import Counter
 
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 import dnnact.torch
+from bench import peak
 
 _SETTINGS = {
     "optimize": {},
@@ -57,6 +59,7 @@ def shares(call) -> dict[str, float]:
             total += seconds_of(call)
     found = Counter({"products": 0, "attention": 0, "other operations": 0})
     parts = {"linear": "products", "conv": "products", "attention": "attention"}
+    parts["rounded_attention"] = "attention"
     for sign, entries in ((1, cache.snapshot()["entries"]), (-1, before)):
         for entry in entries:
             found[parts.get(entry["op"], "other operations")] += sign * entry["run_seconds"]
@@ -90,3 +93,17 @@ def take_turns(calls: dict, rounds: int) -> dict[str, list[float]]:
         for name in order.sample(list(calls), len(calls)):
             seconds[name].append(_turn(calls[name]))
     return seconds
+
+
+def take_turns_beside_the_peak(calls: dict, rounds: int, model, x) -> dict:
+    """The seconds, and those of the model's multiply-adds from registers, by exported way."""
+    with FlopCounterMode(display=False) as counter, torch.inference_mode(False), torch.no_grad():
+        model(x)
+    kinds = {"export": "float32", "int8+export": "int8"}
+    peaks = {
+        ("peak", way): peak.multiplying(counter.get_total_flops() // 2, kind)
+        for way, kind in kinds.items()
+        if way in calls
+    }
+    seconds = take_turns(calls | peaks, rounds)
+    return {"peak": {key[1]: seconds.pop(key) for key in peaks}, "seconds": seconds}

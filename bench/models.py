@@ -26,6 +26,7 @@ from bench.model_timing import (
     shares,
     standalone_calls,
     take_turns,
+    take_turns_beside_the_peak,
     ways_of,
 )
 from dnnact import _core
@@ -77,7 +78,7 @@ def _inference(model, x, options) -> dict:
         for call in calls.values():
             torch.testing.assert_close(torch.as_tensor(call()), expected, atol=1e-3, rtol=0)
         return {
-            "seconds": take_turns(calls, options.rounds),
+            **take_turns_beside_the_peak(calls, options.rounds, model, x),
             "shares": {way: shares(calls[way]) for way in ("export", "freeze+compile")},
         }
 

@@ -1,17 +1,14 @@
 """The rows of `linear`, and how each library computes one."""
 
-import ctypes
 import functools
 import os
-import subprocess
-import tempfile
 from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
 
 import dnnact
-from bench import engines
+from bench import engines, peak
 from bench.rotation import copies_of, in_turn
 from tests.support import products
 
@@ -110,40 +107,11 @@ def _on_engine(row: Linear, engine):
     return engines.rotating(engine, nodes, x, weights, bias)
 
 
-_PEAK = """
-#ifdef __AVX512F__
-typedef float Lanes __attribute__((vector_size(64)));
-#elif defined(__AVX__)
-typedef float Lanes __attribute__((vector_size(32)));
-#else
-typedef float Lanes __attribute__((vector_size(16)));
-#endif
-volatile float factor = 0.5f, sink;
-void run(long count, int threads) {
-#pragma omp parallel num_threads(threads)
-  {
-    Lanes sums[12], half = factor - (Lanes){};
-    for (int i = 0; i < 12; ++i) sums[i] = half + (float)i;
-    for (long left = count / threads / (3 * sizeof(Lanes)); left > 0; --left) {
-#pragma GCC unroll 12
-      for (int i = 0; i < 12; ++i) sums[i] = sums[i] * half + half;
-    }
-    for (int i = 0; i < 12; ++i) sink = sums[i][0];
-  }
-}
-"""
-
-
 def _peak(row: Linear):
     """The limit: as many float32 multiply-adds on all cores, from registers."""
     if row.rows < 128 or row.variant == "bfloat16":
         return None
-    with tempfile.TemporaryDirectory() as folder:
-        flags = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC"]
-        command = ["cc", *flags, "-x", "c", "-", "-o", f"{folder}/peak.so"]
-        subprocess.run(command, input=_PEAK, text=True, check=True)
-        run = ctypes.CDLL(f"{folder}/peak.so").run
-    return functools.partial(run, ctypes.c_long(row.multiply_adds), len(os.sched_getaffinity(0)))
+    return peak.multiplying(row.multiply_adds, "float32")
 
 
 MAKERS = {
