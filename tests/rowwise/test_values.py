@@ -245,3 +245,17 @@ def test_a_manifest(tmp_path):
         traffic()
     assert cache.info()[:2] == (4, 0)
     assert dnnact.explain("layer_norm", [1.0], eps=0.5).params == {"eps": 0.5}
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("length", [4, 7, 8, 9, 16, 21, 32])
+def test_short_dense_rows_from_the_output(name, dtype, length):
+    backward = getattr(dnnact, f"{name}_backward")
+    for count in (1, 19, 6001):
+        x, dy = (normal((count, length), dtype, seed) for seed in (0, 1))
+        y = getattr(dnnact, name)(x)
+        out = fenced(np.zeros_like(x))
+        backward(fenced(dy), fenced(y), from_output=True, out=out)
+        check_backward(name, out, dy, x)
+        assert_same_bits(backward(*map(np.asfortranarray, (dy, y)), from_output=True), out)

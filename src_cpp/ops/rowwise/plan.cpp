@@ -104,10 +104,57 @@ std::string RowPlan::implementation() const {
   return std::string("simd:") + isa_name() + (form_ == Form::kAcross ? ":across" : ":along");
 }
 
+const KernelSet::Kernels& RowPlan::kernels_of(Pass pass) const {
+  return kernels_for(compute_).of[static_cast<int>(kind_)][static_cast<int>(pass)];
+}
+
 void RowPlan::compute(Pass pass, const Tile& tile) const {
-  const KernelSet::Kernels& kernels =
-      kernels_for(compute_).of[static_cast<int>(kind_)][static_cast<int>(pass)];
+  const KernelSet::Kernels& kernels = kernels_of(pass);
   (form_ == Form::kAcross ? kernels.across : kernels.along)(tile);
+}
+
+// Two cases are quicker without Tiles: a few rows, which take as long as setting those up, and
+// short ones that a kernel can take without their being transposed.
+bool RowPlan::run_on_dense_rows(const Arguments& arguments) const {
+  constexpr int64_t kShortestDense = 4;
+  constexpr int64_t kRowsPerTask = 512;
+  const int64_t useful = useful_threads(arguments.pass);
+  const KernelSet::Kernels& kernels = kernels_of(arguments.pass);
+  const auto kernel = form_ == Form::kAlong && useful <= 1                  ? kernels.along
+                      : form_ == Form::kAcross && length_ >= kShortestDense ? kernels.across_rows
+                                                                            : nullptr;
+  const bool is_last_axis = order_.back() == order_.size() - 1;
+  if (kernel == nullptr || is_norm(kind_) || !is_last_axis || arguments.accumulate) return false;
+  const View* dy = arguments.incoming;
+  for (const View* view : {arguments.inputs[kX], arguments.outputs[kX], dy}) {
+    if (view != nullptr && !is_dense(*view, compute_)) return false;
+  }
+  const int64_t rows = count_ / length_;
+  const int64_t stride = length_ * size_of(compute_);
+  const auto compute_rows = [&](int64_t first, int64_t count) {
+    Tile tile{};
+    tile.x = {arguments.inputs[kX]->data + first * stride, stride};
+    tile.out = {arguments.outputs[kX]->data + first * stride, stride};
+    if (dy != nullptr) tile.dy = {dy->data + first * stride, stride};
+    tile.rows = count;
+    tile.length = length_;
+    tile.flushes = true;
+    tile.useful_threads = 1;
+    kernel(tile);
+  };
+  if (useful <= 1) {
+    const FloatMode mode(true);
+    compute_rows(0, rows);
+    return true;
+  }
+  Team(useful).share(divide_up(rows, kRowsPerTask), [&](Team::Member& member) {
+    member.for_each(
+        [&](int64_t task) {
+          compute_rows(task * kRowsPerTask, std::min(kRowsPerTask, rows - task * kRowsPerTask));
+        },
+        true);
+  });
+  return true;
 }
 
 void RowPlan::run(const Arguments& arguments) const {
@@ -118,6 +165,7 @@ void RowPlan::run(const Arguments& arguments) const {
     }
     return;
   }
+  if (run_on_dense_rows(arguments)) return;
   const auto at = [](const auto& views, int index) {
     return index < views.size() ? views[index] : nullptr;
   };

@@ -41,6 +41,8 @@ class RowPlan : public Plan {
   const double eps_;
 
  private:
+  const KernelSet::Kernels& kernels_of(Pass pass) const;
+  bool run_on_dense_rows(const Arguments& arguments) const;
   int64_t useful_threads(Pass pass) const;
 
   const int64_t count_;

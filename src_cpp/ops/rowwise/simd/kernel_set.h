@@ -44,6 +44,8 @@ struct KernelSet {
   struct Kernels {
     void (*along)(const Tile&);   // on dense rows
     void (*across)(const Tile&);  // on dense columns, up to kLongestAcross of them
+    // With the bits of `across`, on dense rows that `out` does not overlap. It may be null.
+    void (*across_rows)(const Tile&);
   };
   Kernels of[kKindCount][kPassCount];
 };

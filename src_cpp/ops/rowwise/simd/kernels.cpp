@@ -6,14 +6,17 @@ namespace dnnact::rowwise {
 namespace {
 
 template <class Formula>
-constexpr KernelSet::Kernels kOf = {along<Formula>, across<Formula>};
+constexpr KernelSet::Kernels kOf = {along<Formula>, across<Formula>, nullptr};
+// For formulas that take less time than transposing three arrays would.
+template <class Formula>
+constexpr KernelSet::Kernels kOfCheap = {along<Formula>, across<Formula>, across_rows<Formula>};
 
 }  // namespace
 
 extern const KernelSet DNNACT_KERNEL_SET;
 const KernelSet DNNACT_KERNEL_SET = {{
-    {kOf<Softmax>, kOf<SoftmaxBackward<false>>, kOf<SoftmaxBackward<true>>},
-    {kOf<LogSoftmax>, kOf<LogSoftmaxBackward<false>>, kOf<LogSoftmaxBackward<true>>},
+    {kOf<Softmax>, kOf<SoftmaxBackward<false>>, kOfCheap<SoftmaxBackward<true>>},
+    {kOf<LogSoftmax>, kOf<LogSoftmaxBackward<false>>, kOfCheap<LogSoftmaxBackward<true>>},
     {kOf<Norm<true>>, kOf<NormBackward<true>>},
     {kOf<Norm<false>>, kOf<NormBackward<false>>},
 }};

@@ -47,7 +47,8 @@ struct SoftmaxBackward {
     const Rows dy = tile.dy;
     const Rows out = tile.out;
     const Rows odds = kFromOutput ? tile.x : out;
-    const Single factor = kFromOutput ? Single(1) : write_odds(sweep, tile.x, out);
+    Single factor(1);
+    if constexpr (!kFromOutput) factor = write_odds(sweep, tile.x, out);
     const Single mean = fold<Add>(
         sweep, [=](auto at) DNNACT_INLINE { return at.read(odds) * at(factor) * at.read(dy); });
     for_each(sweep, [=](auto at) DNNACT_INLINE {

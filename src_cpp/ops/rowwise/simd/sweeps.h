@@ -2,6 +2,8 @@
 // Single with one value for each row in hand, or the one row's value in every lane.
 #pragma once
 
+#include <initializer_list>
+
 #include "ops/rowwise/simd/kernel_set.h"
 #include "simd/lanes.h"
 #include "simd/storage.h"
@@ -215,6 +217,51 @@ struct ManyRows {
   }
 };
 
+// The same rows where they lie along memory. Only the terms of a sum are transposed, and so they
+// are added in the same order.
+struct ManyDenseRows {
+  struct Place {
+    using V = Single;
+    int64_t row;
+    int64_t offset;
+    int64_t count;
+
+    DNNACT_FN V operator()(Single statistic) const { return V(statistic.r[0][row]); }
+    DNNACT_FN V read(Rows rows) const {
+      return V(load_first(rows.data + row * rows.stride + offset, count));
+    }
+    DNNACT_FN void write(Rows rows, V value) const {
+      store_first(rows.data + row * rows.stride + offset, value.r[0], count);
+    }
+    template <class... Each>
+    DNNACT_FN void fetch_next(Each... /*rows*/) const {}
+  };
+
+  int64_t length;
+  int64_t count;
+
+  // Without a second sum, or a divisor.
+  template <class Fold, class Term>
+  DNNACT_FN Pair<Single> fold(const Term& term, int64_t /*divisor*/) const {
+    Single all(Fold::kNothing);
+    for (int64_t first = 0; first < length; first += kLanes) {
+      const int64_t columns = length - first < kLanes ? length - first : kLanes;
+      Reg square[kLanes] = {};
+#pragma GCC unroll 16
+      for (int row = 0; row < kLanes; ++row) {
+        if (usually(row < count))
+          square[row] = term(Place{row, first * kRealBytes, columns}).first.r[0];
+      }
+      transpose_square<true>(square);
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i) {
+        if (usually(i < columns)) all = Fold::of(all, Single(square[i]));
+      }
+    }
+    return {all, all};
+  }
+};
+
 // What formulas call. A function of a place captures by value.
 template <class Sweep, class Term>
 DNNACT_FN Pair<Single> means(const Sweep& sweep, const Term& term) {
@@ -242,6 +289,15 @@ void along(const Tile& given) {
     tile.x.data += tile.x.stride;
     tile.dy.data += tile.dy.stride;
     tile.out.data += tile.out.stride;
+  }
+}
+
+template <class Formula>
+void across_rows(const Tile& given) {
+  Tile tile = given;
+  for (int64_t left = tile.rows; left > 0; left -= kLanes) {
+    Formula::run(ManyDenseRows{tile.length, left < kLanes ? left : kLanes}, tile);
+    for (Rows* rows : {&tile.x, &tile.dy, &tile.out}) rows->data += kLanes * rows->stride;
   }
 }
 
