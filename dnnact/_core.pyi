@@ -2,6 +2,8 @@ from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeAlias, TypedDict, type_check_only
 
+from typing_extensions import NotRequired
+
 from dnnact._types import Array
 
 # dtype or "number", shape, and the axes from slowest to fastest or a packing; None if it is absent
@@ -17,6 +19,7 @@ class Description(TypedDict):
     requested: str
     device: int
     dtype: str
+    result: NotRequired[str]
     backend: str
     implementation: str
     reason: str
@@ -124,9 +127,16 @@ def layouts_described(
     device: int,
     /,
     features: set[str] | None = None,
+    result: str | None = None,
 ) -> Layouts: ...
 def plan_described(
-    name: str, inputs: Sequence[Any], params: Sequence[Any], backend: str, device: int, /
+    name: str,
+    inputs: Sequence[Any],
+    params: Sequence[Any],
+    backend: str,
+    device: int,
+    result: str | None,
+    /,
 ) -> PlanHandle: ...
 def pack(weight: Array, packing: str, /) -> Packed: ...
 def restore_packed(dtype: str, shape: Sequence[int], packing: str, stored: bytes, /) -> Packed: ...

@@ -19,11 +19,12 @@ from dnnact._ops.traits import OPERATIONS
 if TYPE_CHECKING:
     from dnnact._core import Description
 
-_Key = tuple[str, list[Any], tuple[Any, ...], str, int]
+_Key = tuple[str, list[Any], tuple[Any, ...], str, int, str | None]
 
 _FORMAT = "dnnact-manifest"
-# Version 2 adds absent inputs and packed weights, and version 3 their precision.
-_VERSIONS = (1, 2, 3)
+# Version 2 adds absent inputs and packed weights, version 3 their precision, and version 4
+# a result's dtype.
+_VERSIONS = (1, 2, 3, 4)
 _MOST_BYTES = 8 * 2**20
 _INFINITIES = {"inf": math.inf, "-inf": -math.inf}  # JSON has no literal for them
 
@@ -39,13 +40,14 @@ def _version_for(given: dict[str, object] | None) -> int:
 
 def key_of(description: "Description") -> dict[str, Any]:
     device = description["device"]
-    return {
+    key = {
         "op": description["name"],
         "params": for_json(description["params"]),
         "inputs": [given and _record_of(*given) for given in description["inputs"]],
         "backend": description["requested"],
         "device": "cpu" if device < 0 else f"cuda:{device}",
     }
+    return key | {"result": description["result"]} if "result" in description else key
 
 
 def format_manifest(keys: list[dict[str, Any]]) -> bytes:
@@ -54,6 +56,7 @@ def format_manifest(keys: list[dict[str, Any]]) -> bytes:
     lines = [json.dumps(key) for key in reversed(keys)]
     # The lowest version that will do, so that older releases read as much as they can.
     version = max((_version_for(given) for key in keys for given in key["inputs"]), default=1)
+    version = 4 if any("result" in key for key in keys) else version
     header = f'{{"format": "{_FORMAT}", "version": {version}, "entries": [\n'
     data = (header + ",\n".join(lines) + "\n]}\n").encode()
     if len(data) > _MOST_BYTES:
@@ -128,8 +131,10 @@ def _checked(entry: object) -> _Key:
     )
     inputs = [*map(_input, _field(entry, "inputs", list))]
     backend, device = _field(entry, "backend", str), _device(_field(entry, "device", str))
-    _core.layouts_described(name, inputs, params, backend, device)
-    return name, inputs, params, backend, device
+    assert isinstance(entry, dict)
+    result = ascii(_field(entry, "result", str))[1:-1] if "result" in entry else None
+    _core.layouts_described(name, inputs, params, backend, device, result=result)
+    return name, inputs, params, backend, device, result
 
 
 def warm_up(path: str | os.PathLike[str]) -> int:

@@ -6,7 +6,7 @@ from dnnact._types import Op
 
 # By the core's name, such as "gelu" or "bias_activation:gelu".
 OPERATIONS = _core.operations()
-_FOR_PROGRAMS = ("max_pool", "average_pool", "rotary")
+_FOR_PROGRAMS = ("max_pool", "average_pool", "rotary", "rounded_attention")
 TRAITS = {name: traits for name, traits in OPERATIONS.items() if name not in _FOR_PROGRAMS}
 PUBLIC_NAMES = tuple(dict.fromkeys(name.partition(":")[0] for name in TRAITS))
 # The functions that take an activation, which is part of the core's name.

@@ -23,7 +23,7 @@ uint64_t mix(uint64_t hash, const Dims& list) {
 
 FieldHashes field_hashes(const Request& request) {
   uint64_t params = 0;
-  uint64_t dtypes = 0;
+  uint64_t dtypes = request.result_dtype ? 1 + static_cast<uint64_t>(*request.result_dtype) : 0;
   uint64_t shapes = 0;
   uint64_t orders = 0;
   for (size_t i = 0; i < request.parameters.size(); ++i) {
@@ -65,10 +65,14 @@ void Key::add_input(const View& view, Packing packing) {
 void Key::add_absent_input() { words_.push_back(kAbsent); }
 
 Request Key::unpack() const {
-  Request request{op_, static_cast<Backend>(words_[0]), static_cast<int>(words_[1]),
+  Request request{op_,
+                  static_cast<Backend>(words_[0]),
+                  static_cast<int>(words_[1]),
                   std::vector<Value>(op_->parameters.size()),
-                  std::vector<InputSpec>(op_->inputs.size())};
-  const int64_t* next = words_.begin() + 2;
+                  std::vector<InputSpec>(op_->inputs.size()),
+                  std::nullopt};
+  if (words_[2] != kNoDType) request.result_dtype = static_cast<DType>(words_[2]);
+  const int64_t* next = words_.begin() + 3;
   const auto read_list = [&next](Dims& list) {
     const int64_t length = *next++;
     list.assign(next, next + length);

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <vector>
 
 #include "base/view.h"
@@ -57,6 +58,8 @@ struct Request {
   int device;
   std::vector<Value> parameters;
   std::vector<InputSpec> inputs;
+  // Only a program asks for another than the one that the inputs give.
+  std::optional<DType> result_dtype;
 };
 
 // The parts of a key that the report tells apart.
@@ -69,10 +72,11 @@ FieldHashes field_hashes(const Request& request);
 // inputs, each in the operation's order.
 class Key {
  public:
-  explicit Key(const Operation& op) : op_(&op), words_{0, kHost} {}
+  explicit Key(const Operation& op) : op_(&op), words_{0, kHost, kNoDType} {}
 
   void set_backend(Backend backend) { words_[0] = static_cast<int64_t>(backend); }
   void set_device(int device) { words_[1] = device; }
+  void set_result_dtype(DType dtype) { words_[2] = static_cast<int64_t>(dtype); }
   void add_parameter(const Value& value) { add_list(value); }
   void add_input(const View& view, Packing packing);
   void add_absent_input();
@@ -83,6 +87,8 @@ class Key {
   bool operator==(const Key& other) const { return op_ == other.op_ && words_ == other.words_; }
 
  private:
+  static constexpr int64_t kNoDType = -1;
+
   void add_list(const Dims& list);
 
   const Operation* op_;

@@ -1,4 +1,5 @@
 // The instructions that call operations, whose plans are entries of the cache.
+#include "onednn/library.h"
 #include "ops/catalog.h"
 #include "ops/product/fusion.h"
 #include "program/instructions.h"
@@ -71,6 +72,23 @@ Dims channels_last(int rank) {
   return order;
 }
 
+// The fifth operand.
+DType result_dtype(const Planner& planner, const Tensor& x) {
+  if (planner.is_none(planner.operand(4))) return x.dtype;
+  const std::vector<Operand>& given = Planner::list(planner.operand(4));
+  check(given.size() == 2, "a convolution's result has two dtypes");
+  const Element element = Planner::element(given[onednn::features().bfloat16 ? 1 : 0]);
+  check(is_float(element), "a convolution's result must hold floats");
+  return carrier_of(element);
+}
+
+DType common_dtype(const Tensors& inputs) {
+  DType dtype = inputs[0]->dtype;
+  for (const Tensor* input : inputs)
+    dtype = input != nullptr ? promote(dtype, input->dtype) : dtype;
+  return dtype;
+}
+
 }  // namespace
 
 void call(Planner& planner) {
@@ -83,7 +101,7 @@ void call(Planner& planner) {
   planner.give(*tensors.back());
 }
 
-// The kernels are channels-last. The result has x's dtype, even beside a wider bias.
+// The kernels are channels-last.
 void conv(Planner& planner) {
   Key key = key_with_parameters(planner);
   Tensors tensors = inputs_of(planner);
@@ -95,11 +113,14 @@ void conv(Planner& planner) {
     tensors[product::kX] = &planner.allocate(x->element, x->shape, order);
     planner.copy(*x, *tensors[product::kX]);
   }
+  const DType dtype = result_dtype(planner, *x);
+  // Otherwise it shares its entry with the same call from Python.
+  if (dtype != common_dtype(tensors)) key.set_result_dtype(dtype);
   const Cache::PlanPtr plan = planner.find_plan(key, tensors);
   const Dims& shape = plan->results[0].shape;
   const Operand& widths = planner.operand(3);
   const Padded padded(
-      planner, x->element, shape, order,
+      planner, element_of(dtype), shape, order,
       planner.is_none(widths) ? Dims(2 * shape.size(), 0) : planner.integers(widths));
   tensors.push_back(&padded.inside());
   planner.add_call(plan, tensors);

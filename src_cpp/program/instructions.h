@@ -35,8 +35,10 @@ void index(Planner& planner);    // x, indices for its first axes, whether negat
 void gather(Planner& planner);   // x, an axis, indices
 
 // calls.cpp
-void call(Planner& planner);    // an operation, its inputs, its parameters
-void conv(Planner& planner);    // the same, and widths of zeros to put around the result, or None
+void call(Planner& planner);  // an operation, its inputs, its parameters
+// The same, widths of zeros to put around the result or None, and the result's dtypes without and
+// with bfloat16 products in the processor, or None for x's.
+void conv(Planner& planner);
 void matmul(Planner& planner);  // two stacks of matrices, whose leading axes broadcast
 
 // For `conv`: a tensor with those widths around `inner`, and the view that they surround. Only the

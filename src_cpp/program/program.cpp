@@ -13,6 +13,7 @@ struct Kind {
   const char* name;
   void (*plan)(Planner&);
   size_t operands;
+  size_t optional = 0;  // of those, the last may be left out
 };
 
 constexpr Kind kKinds[] = {
@@ -23,7 +24,7 @@ constexpr Kind kKinds[] = {
     {"cat", cat, 2},           {"pad", pad, 4},         {"number", number, 2},
     {"arange", arange, 1},     {"compute", compute, 3}, {"reduce", reduce, 3},
     {"index", index, 3},       {"gather", gather, 3},   {"call", call, 3},
-    {"conv", conv, 4},         {"matmul", matmul, 2},
+    {"conv", conv, 5, 1},      {"matmul", matmul, 2},
 };
 
 constexpr const char* kPaddingNames[] = {"constant", "reflect", "replicate", "circular"};
@@ -59,8 +60,9 @@ void Program::add(const std::string& kind, std::vector<Operand> operands) {
   const auto* found = std::find_if(std::begin(kKinds), std::end(kKinds),
                                    [&kind](const Kind& own) { return kind == own.name; });
   if (found == std::end(kKinds)) refuse(Fault::kValue, "an instruction is unknown");
-  if (operands.size() != found->operands)
+  if (operands.size() > found->operands || operands.size() + found->optional < found->operands)
     refuse(Fault::kValue, kind, " takes ", found->operands, " operands");
+  operands.resize(found->operands);
   check_order(operands);
   instructions_.push_back({found->plan, std::move(operands)});
 }

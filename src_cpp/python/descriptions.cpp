@@ -75,6 +75,7 @@ py::dict describe_plan(const Plan& plan, uint64_t hits) {
   fields["name"] = request.op->name;
   fields["params"] = parameters_of(request);
   fields["inputs"] = inputs;
+  if (request.result_dtype) fields["result"] = name_of(*request.result_dtype);
   fields["requested"] = name_of(request.backend);
   fields["device"] = request.device;
   fields["dtype"] = name_of(plan.results[0].dtype);
@@ -113,8 +114,10 @@ py::dict describe_layouts(const Plan& plan) {
 }
 
 Key key_from_description(py::handle name, const py::sequence& inputs, py::handle parameters,
-                         py::handle backend, int device) {
+                         py::handle backend, int device, const std::optional<std::string>& result) {
   Key key(find_operation(name));
+  if (result && !key.op().is_convolution) refuse(Fault::kValue, "only conv has a 'result'");
+  if (result) key.set_result_dtype(parse_dtype(*result));
   parse_parameters(parameters, key);
   if (inputs.size() != key.op().inputs.size()) {
     refuse(Fault::kValue, "expected ", key.op().inputs.size(), " inputs, got ", inputs.size());

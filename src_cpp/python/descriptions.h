@@ -13,7 +13,7 @@ py::dict describe_layouts(const Plan& plan);
 
 // From what describe_plan gives.
 Key key_from_description(py::handle name, const py::sequence& inputs, py::handle parameters,
-                         py::handle backend, int device);
+                         py::handle backend, int device, const std::optional<std::string>& result);
 
 // Every axis, slowest first.
 py::tuple axis_order(const Layout& layout);

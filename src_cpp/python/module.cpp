@@ -70,21 +70,24 @@ void bind_descriptions(py::module_& module) {
     return operations;
   });
   module.def("plan_described", [](py::handle name, const py::sequence& inputs,
-                                  py::handle parameters, py::handle backend, int device) {
-    return plan_for(key_from_description(name, inputs, parameters, backend, device));
+                                  py::handle parameters, py::handle backend, int device,
+                                  const std::optional<std::string>& result) {
+    return plan_for(key_from_description(name, inputs, parameters, backend, device, result));
   });
   // Without `features`, the processor's own.
   module.def(
       "layouts_described",
       [](py::handle name, const py::sequence& inputs, py::handle parameters, py::handle backend,
-         int device, const std::optional<std::set<std::string>>& features) {
-        const Key key = key_from_description(name, inputs, parameters, backend, device);
+         int device, const std::optional<std::set<std::string>>& features,
+         const std::optional<std::string>& result) {
+        const Key key = key_from_description(name, inputs, parameters, backend, device, result);
         const auto has = [&features](const char* feature) { return features->count(feature) > 0; };
         return describe_layouts(
             *key.op().plan(key, features ? Features{has("bfloat16"), has("int8"), has("amx")}
                                          : onednn::features()));
       },
-      py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg("features") = py::none());
+      py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg("features") = py::none(),
+      py::arg("result") = py::none());
   module.def("axis_order", [](py::handle shape, py::handle strides) {
     const Layout layout{DType::kFloat32, parse_dims(shape, "shape"),
                         parse_dims(strides, "strides")};

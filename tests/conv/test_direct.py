@@ -15,13 +15,14 @@ from tests.support.layouts import fenced, gaps_are_untouched, relaid
 from tests.support.reference import ACTIVATIONS, as_float64
 from tests.support.rules import assert_same_bits, normal
 
-pytestmark = needs_onednn
+STRIP = {"avx512": 64, "avx2": 16, "sse2": 8}.get(_core.isa(), 16)
 LANES = {"avx512": 16, "avx2": 8}.get(_core.isa(), 4)
 LAYERS = {
     "depthwise": ((80, 1, 3, 3), {"padding": 1, "groups": 80}),
     "strided depthwise": ((48, 1, 5, 5), {"padding": 2, "stride": 2, "groups": 48}),
     "pointwise": ((112, 19, 1, 1), {}),
     "large pointwise": ((400, 700, 1, 1), {}),
+    "grouped": ((3 * STRIP, 5, 3, 3), {"padding": 1, "groups": 3}),
     "stem": ((32, 3, 7, 7), {"padding": 3, "stride": 2}),
 }
 each_layer = pytest.mark.parametrize(("weight_shape", "options"), LAYERS.values(), ids=LAYERS)
@@ -34,7 +35,8 @@ def images_for(weight_shape, options, size=(2, 23, 17)):
 
 @st.composite
 def geometries(draw):
-    kind, rank = draw(st.sampled_from(["depthwise", "pointwise", "stem"])), draw(st.integers(1, 2))
+    kind = draw(st.sampled_from(["depthwise", "pointwise", "stem", "grouped"]))
+    rank = draw(st.integers(1, 2))
 
     def per_axis(*values):
         own = values[:1] if kind == "pointwise" else values
@@ -48,8 +50,11 @@ def geometries(draw):
     sizes = least + np.array([draw(st.sampled_from([0, 1, 4, 6, 12, 25])) for _ in range(rank)])
     sizes[-1] += draw(st.sampled_from([0, 0, 0, 110 if rank == 2 else 900]))
     filters = LANES * draw(st.sampled_from([1, 2, 3, 4, 5, 7, 10]))
-    depths = {"depthwise": [1], "pointwise": [2, 7, 32, 300], "stem": [2, 3, 4]}
+    depths = {"depthwise": [1], "pointwise": [2, 7, 32, 300], "stem": [2, 3, 4], "grouped": [1, 6]}
     depth, groups = draw(st.sampled_from(depths[kind])), filters if kind == "depthwise" else 1
+    if kind == "grouped":
+        groups = draw(st.integers(2, 3))
+        filters = groups * STRIP * draw(st.integers(1, 2))
     options = {
         "stride": stride.tolist(),
         "padding": "same" if keeps_size else zeros.tolist(),
@@ -128,6 +133,7 @@ def test_each_activation_gives_the_bits_of_its_own_function():
             assert_same_bits(y, dnnact.bias_activation(z, np.zeros(1, "f4"), name, **params))
 
 
+@needs_onednn
 @each_layer
 def test_auto_takes_them_and_backward_shares_the_entry(weight_shape, options):
     x, weight = images_for(weight_shape, options, (2, 9, 8)), normal(weight_shape) / 8
@@ -141,6 +147,7 @@ def test_auto_takes_them_and_backward_shares_the_entry(weight_shape, options):
     assert (entry.backend, entry.hits, entry.implementation) == ("simd", 2, f"simd:{_core.isa()}")
 
 
+@needs_onednn
 def test_the_kept_argument_is_not_clamped():
     x, weight = channels_last(normal((2, 16, 5, 4))), normal((16, 1, 3, 3), seed=1)
     y = dnnact.forward("conv", x, dnnact.pack(weight), None, "clip", groups=16, min=-1, max=2)
@@ -149,6 +156,16 @@ def test_the_kept_argument_is_not_clamped():
     assert dnnact.cache_entries()[0].backend == "simd"
 
 
+@pytest.mark.parametrize("activation", [None, "relu6", "silu"])
+def test_a_depthwise_layer_reads_bfloat16(activation):
+    weight_shape, options = LAYERS["strided depthwise"]
+    x, weight = images_for(weight_shape, options).astype("bfloat16"), normal(weight_shape)
+    arguments = dnnact.pack(weight), None, activation
+    y = dnnact.conv(x, *arguments, **options, backend="simd")
+    check_forward(y, x, weight, None, activation, **options)
+
+
+@needs_onednn
 def test_simd_by_name_never_runs_onednn():
     x, weight = channels_last(normal((1, 8, 6, 6))), normal((16, 8, 1, 1))
     packed = dnnact.pack(weight)

@@ -13,7 +13,11 @@ from tests.conftest import HAS_ONEDNN, ROOT, run_python
 
 pytestmark = pytest.mark.resources
 VALUES = [f"tests/{family}/test_values.py" for family in ("linear", "conv", "rowwise", "attention")]
-VALUES += ["tests/conv/test_edges.py", "tests/conv/test_direct.py"]
+VALUES += [
+    "tests/conv/test_edges.py",
+    "tests/conv/test_direct.py",
+    "tests/attention/test_rounded.py",
+]
 OTHER_ISAS = [name for name in _core.supported_isas() if name != _core.isa()]
 
 

@@ -84,7 +84,7 @@ def test_no_token_is_padding_and_the_selected_cache_counts(embedder):
     lengths = [len(embedder._encoder.tokens.tokenizer.encode(text)) for text in texts]
     with dnnact.Cache(10_000) as cache:
         embedder.encode(texts)
-    attention = [own for own in cache.snapshot()["entries"] if own["op"] == "attention"]
+    attention = [own for own in cache.snapshot()["entries"] if "attention" in own["op"]]
     tokens = [own["calls"] * own["shapes"][0][0] * own["shapes"][0][2] for own in attention]
     assert sum(tokens) == sum(lengths)
     assert sum(own["calls"] for own in attention) < len(texts)

@@ -82,7 +82,7 @@ def _find_calls(nodes: Sequence[Node], values: Sequence[Value], derived: _Derive
         for owner in value.owners:
             # The small steps of an attention module do not make its attention dnnact's.
             is_own = is_product(value) and not is_attention(owner.kind)
-            if is_own or value.operation == "attention":
+            if is_own or value.operation in ("attention", "rounded_attention"):
                 dtype = calls[owner].dtype if owner in calls else value.dtype
                 calls[owner] = Call(owner.kind, dtype, derived.index_of.get(value))
     return list(calls.values())

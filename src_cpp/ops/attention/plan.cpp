@@ -23,6 +23,10 @@ constexpr int64_t kLongestSegment = 64 * kKeyBlock;
 // A block's queries and sums should stay in the second-level cache.
 constexpr int64_t kBlockBytes = 256 << 10;
 
+// Fewer queries or keys do not repay their rounding. Deeper ones would keep fewer than 12 bits.
+constexpr int64_t kFewestRounded = 64;
+constexpr int64_t kDeepestRounded = 512;
+
 // An array with the axes (..., heads, rows, columns), in which a broadcast axis has stride 0.
 class Heads {
  public:
@@ -56,8 +60,9 @@ class Heads {
 // One call's arrays.
 class Job {
  public:
-  Job(const Problem& problem, const Arguments& arguments)
+  Job(const Problem& problem, Products products, const Arguments& arguments)
       : problem_(problem),
+        products_(products),
         query_(arguments.inputs[kQuery], arguments.inputs[kQuery]->shape),
         key_(arguments.inputs[kKey], arguments.inputs[kQuery]->shape),
         value_(arguments.inputs[kValue], arguments.inputs[kQuery]->shape),
@@ -96,7 +101,8 @@ class Job {
             problem_.depth,
             problem_.value_depth,
             problem_.scale,
-            has_mask_};
+            has_mask_,
+            products_};
   }
 
  private:
@@ -111,6 +117,7 @@ class Job {
   }
 
   const Problem& problem_;
+  const Products products_;
   const Heads query_;
   const Heads key_;
   const Heads value_;
@@ -123,11 +130,12 @@ class Job {
 // batch nor on the threads.
 class AttentionPlan : public Plan {
  public:
-  explicit AttentionPlan(const Key& source)
+  AttentionPlan(const Key& source, bool may_round)
       : Plan(source, source.unpack()),
         problem_(request),
         kernels_(kernels_for(compute_type(problem_.dtype))),
         form_(problem_.rows() <= kFewRows ? kernels_.few_queries : kernels_.many_queries),
+        products_(may_round ? rounded_products() : Products::kFloats),
         segment_(segment_length(problem_)),
         segments_(std::max<int64_t>(divide_up(problem_.keys, segment_), 1)) {
     const InputSpec& query = request.inputs[kQuery];
@@ -150,7 +158,8 @@ class AttentionPlan : public Plan {
   bool is_long(Pass /*pass*/) const override { return useful_ > 1; }
   bool may_overwrite(Pass /*pass*/, int /*output*/, int /*input*/) const override { return false; }
   std::string implementation() const override {
-    return std::string("simd:") + isa_name() + (problem_.rows() <= kFewRows ? ":dot" : ":outer");
+    const char* form = problem_.rows() <= kFewRows ? ":dot" : ":outer";
+    return std::string("simd:") + isa_name() + (products_ == Products::kFloats ? form : ":int16");
   }
   Extent extent(int /*result*/, int axis) const override {
     return Extent::of(axis == results[0].shape.size() - 1 ? kValue : kQuery, axis);
@@ -158,7 +167,7 @@ class AttentionPlan : public Plan {
 
   void run(const Arguments& arguments) const override {
     if (element_count(results[0].shape) == 0) return;
-    const Job job(problem_, arguments);
+    const Job job(problem_, products_, arguments);
     const Team team(useful_);
     // Blocks differ in their work under a mask, so there are more than the usual two for a thread.
     const int64_t wanted =
@@ -169,6 +178,13 @@ class AttentionPlan : public Plan {
   }
 
  private:
+  Products rounded_products() const {
+    const bool gains = problem_.rows() >= kFewestRounded && problem_.keys >= kFewestRounded;
+    const bool fits = problem_.depth > 0 && problem_.depth <= kDeepestRounded;
+    if (!kernels_.has_words || !gains || !fits) return Products::kFloats;
+    return has_dot_products ? Products::kWordsWithVnni : Products::kWords;
+  }
+
   static int64_t segment_length(const Problem& problem) {
     if (problem.rows() > kMostRowsToSplit) return kLongestSegment;
     return std::clamp(round_up(divide_up(problem.keys, kMostSegments), kKeyBlock), kShortestSegment,
@@ -249,6 +265,7 @@ class AttentionPlan : public Plan {
   const Problem problem_;
   const KernelSet& kernels_;
   const KernelSet::Form& form_;
+  const Products products_;
   const int64_t segment_;
   const int64_t segments_;
   int64_t useful_;
@@ -256,6 +273,8 @@ class AttentionPlan : public Plan {
 
 }  // namespace
 
-std::unique_ptr<Plan> make_plan(const Key& key) { return std::make_unique<AttentionPlan>(key); }
+std::unique_ptr<Plan> make_plan(const Key& key, bool may_round) {
+  return std::make_unique<AttentionPlan>(key, may_round);
+}
 
 }  // namespace dnnact::attention

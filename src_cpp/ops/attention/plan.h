@@ -5,6 +5,6 @@
 
 namespace dnnact::attention {
 
-std::unique_ptr<Plan> make_plan(const Key& key);
+std::unique_ptr<Plan> make_plan(const Key& key, bool may_round);
 
 }  // namespace dnnact::attention

@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "onednn/library.h"
 #include "ops/conv/cpu/direct.h"
+#include "ops/conv/plan.h"
 
 namespace dnnact::conv {
 namespace {
@@ -19,7 +20,7 @@ std::unique_ptr<Plan> route(const Key& key, Fusion&& fusion) {
     refuse(Fault::kUnsupported, onednn::kNoFloat64, "; convert the arrays to float32");
   const bool is_chosen = request.backend == Backend::kAuto;
   const bool is_direct = wants_simd || (is_chosen && can_run_directly(problem));
-  std::unique_ptr<Plan> plan = onednn_plan(key, std::move(problem), is_direct);
+  std::unique_ptr<Plan> plan = (is_direct ? direct_plan : onednn_plan)(key, std::move(problem));
   if (is_chosen) {
     plan->reason = is_direct ? "a thin layer with a packed weight; backward runs on oneDNN"
                              : "oneDNN has the general convolutions";

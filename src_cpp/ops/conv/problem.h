@@ -65,7 +65,4 @@ struct Problem : Fusion {
   Layout kept;  // always channels-last
 };
 
-// With `is_direct`, forward runs on dnnact's own kernels.
-std::unique_ptr<Plan> onednn_plan(const Key& key, Problem&& problem, bool is_direct);
-
 }  // namespace dnnact::conv

@@ -21,6 +21,7 @@ Fusion checked(Request request, const Features& features, const elementwise::Var
   for (const InputSpec& input : request.inputs)
     dtype = input.is_present ? promote(dtype, input.dtype) : dtype;
   const DType compute = compute_type(dtype);
+  dtype = request.result_dtype.value_or(dtype);
   elementwise::Choice choice = elementwise::choose(activation, request);
   if (choice.formula != nullptr)
     choice.reals = elementwise::checked_reals(*choice.formula, choice.reals, compute);

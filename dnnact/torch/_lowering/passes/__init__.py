@@ -26,6 +26,6 @@ def fuse(results: Sequence[Value]) -> None:
     _rewrite(results, formulas.find_formula)
     _rewrite(results, formulas.absorb_into_norm, attention.find_written_attention)
     _rewrite(results, attention.share_heads, products.fold_into_convolution)
-    _rewrite(results, products.spell_out_scaling, products.move_reshape)
+    _rewrite(results, attention.drop_open_mask, products.spell_out_scaling, products.move_reshape)
     _rewrite(results, products.find_gate)
     _rewrite(results, products.absorb_addend, products.absorb_activation, products.absorb_padding)

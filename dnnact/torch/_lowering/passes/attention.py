@@ -116,3 +116,22 @@ def share_heads(program: Builder, value: Value, _: Counter[Value]) -> Value | No
     if not key or not values or key.shape[1] != values.shape[1]:
         return None
     return program.call("attention", (query, key, values, mask), value.parameters, value.shape)
+
+
+def _without_views(value: Any) -> Any:
+    while isinstance(value, Value) and value.kind in ("reshape", "expand", "permute"):
+        value = value.operands[0]
+    return value
+
+
+def drop_open_mask(program: Builder, value: Value, _: Counter[Value]) -> Value | None:
+    """Where there is no mask, transformers traces `arange(length) >= 0`."""
+    if value.operation != "attention" or value.inputs[3] is None:
+        return None
+    mask = _without_views(value.inputs[3])
+    if mask.kind != "compute" or mask.operands[0] != "le" or mask.dtype is not torch.bool:
+        return None
+    least, positions = map(_without_views, mask.inputs)
+    if least != 0 or not isinstance(positions, Value) or positions.kind != "arange":
+        return None
+    return program.call("attention", (*value.inputs[:3], None), value.parameters, value.shape)

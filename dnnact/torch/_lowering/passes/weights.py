@@ -10,6 +10,7 @@ import torch
 
 from dnnact._types import Precision
 from dnnact.torch._lowering.builder import Builder, count_of
+from dnnact.torch._lowering.passes import rounding
 from dnnact.torch._lowering.passes.products import BIAS, WEIGHT, X, changed, is_product
 from dnnact.torch._lowering.values import Size, Value, in_order
 from dnnact.torch._ops import frozen
@@ -101,6 +102,11 @@ def pack_weights(results: Sequence[Value], policy: Policy) -> None:
     """In place. Each such weight becomes the operand of a `packed`, beside its precision."""
     values, program = in_order(results), Builder()
     lasting = find_lasting(values)
+    layers = {
+        value
+        for value in values
+        if value.kind == "conv" and isinstance(lasting.get(value.inputs[WEIGHT]), str)
+    }
     groups: defaultdict[object, list[tuple[Value, Precision | None]]] = defaultdict(list)
     for value in values:
         if not is_product(value) or 0 in value.inputs[WEIGHT].shape:
@@ -123,6 +129,9 @@ def pack_weights(results: Sequence[Value], policy: Policy) -> None:
         weight = product.inputs[WEIGHT]
         packed = program.add("packed", (weight, precision), weight.shape, weight.dtype)
         product.become(changed(product, {WEIGHT: packed}))
+    rounding.round_attention(results)
+    if policy.rounds_filters:
+        rounding.round_images(results, layers)
 
 
 def _in_int8(program: Builder, table: Value, indices: Value) -> Value:

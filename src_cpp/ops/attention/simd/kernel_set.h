@@ -29,6 +29,9 @@ struct Row {
   double mask_peak;  // see `narrow_mask`; 0 unless the mask is wider than the scores
 };
 
+// What the form for many queries multiplies: the compute type, or 16-bit integers.
+enum class Products : uint8_t { kFloats, kWords, kWordsWithVnni };
+
 // Up to kMostRows queries, and the head of keys and values that they share.
 struct Block {
   Operand query;
@@ -44,6 +47,7 @@ struct Block {
   int64_t value_depth;
   double scale;
   bool has_mask;
+  Products products;
 };
 
 // For one compute type. A segment of the keys gives each row its sums: the largest score, the sum
@@ -56,6 +60,7 @@ struct KernelSet {
   Form many_queries;
   Form few_queries;  // up to kFewRows
   int64_t strip;     // the rows that the first form takes at once
+  bool has_words;
   int64_t (*sums_bytes)(int64_t rows, int64_t value_depth);
   void (*merge)(const Block&, char* part, char* total);
   void (*finish)(const Block&, char* sums);

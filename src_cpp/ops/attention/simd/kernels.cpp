@@ -16,6 +16,7 @@ extern const KernelSet DNNACT_KERNEL_SET;
 const KernelSet DNNACT_KERNEL_SET = {{scratch_bytes<StripScratch>, attend_in_strips},
                                      {scratch_bytes<DotScratch>, attend_by_dots},
                                      kStrip,
+                                     DNNACT_HAS_WORDS != 0,
                                      sums_bytes,
                                      merge,
                                      finish};

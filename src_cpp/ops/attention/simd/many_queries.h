@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/attention/simd/masks.h"
-#include "ops/attention/simd/sums.h"
+#include "ops/attention/simd/words.h"
 
 namespace dnnact::attention {
 namespace {
@@ -32,6 +32,9 @@ struct StripScratch {
         scores(parts.take(kKeyBlock * kStripRegisters)),
         keys(parts.take(key_count * registers_for(depth))),
         values(parts.take(key_count * registers_for(value_depth))),
+        query_scales(parts.take(registers_for(rows))),
+        key_scales(reinterpret_cast<Real*>(parts.take(kBlockRegisters))),
+        value_scales(reinterpret_cast<Real*>(parts.take(kBlockRegisters))),
         square(parts.take(kLanes * greatest(registers_for(depth), kBlockRegisters))) {}
 
   Parts parts;
@@ -40,6 +43,9 @@ struct StripScratch {
   Reg* scores;
   Reg* keys;
   Reg* values;
+  Reg* query_scales;  // these three are for words
+  Real* key_scales;
+  Real* value_scales;
   Reg* square;  // rows on their way to be transposed
 };
 
@@ -69,38 +75,25 @@ class Strip {
       for_columns(scratch_.square, stride, block_.depth,
                   [&, to = queries_ + j, factor = scale.of_queries](int64_t column, Reg x)
                       DNNACT_INLINE { to[column * kWidth] = x * factor; });
+#if DNNACT_HAS_WORDS
+      if (block_.products != Products::kFloats)
+        scratch_.query_scales[first_ / kLanes + j] =
+            round_queries(queries_ + j, block_.depth, kWidth);
+#endif
     }
     __builtin_memset(sums_, 0, result_.width * kLanes * kWidth * kRegisterBytes);
   }
 
-  // The keys and values start at the span's first.
-  void add(Span span, Rows keys, Rows values, const Scale& scale) const {
-    Reg* scores = scratch_.scores;
-    constexpr int64_t kRowBytes = kWidth * kRegisterBytes;
-    multiply<kWidth>({keys.data,
-                      keys.stride,
-                      kRealBytes,
-                      {bytes_of(queries_), kRowBytes},
-                      block_.depth,
-                      scores,
-                      kWidth,
-                      nullptr},
-                     span.count());
+  // The span begins `skipped` rows into the scratch's keys and values.
+  void add(Span span, int64_t skipped, const Scale& scale) const {
+    score(skipped, span.count());
     for (int64_t i = 0; rarely(scale.is_late) && i < span.count() * kWidth; ++i)
-      scores[i] *= scale.of_scores;
+      scratch_.scores[i] *= scale.of_scores;
     if (span.is_masked) add_mask(span);
     if (rows_[0].keys < span.last) hide_later_keys(span);
     Reg factors[kWidth];
     exponentiate(span.count(), factors);
-    multiply<kWidth>({values.data,
-                      kRealBytes,
-                      values.stride,
-                      {bytes_of(scores), kRowBytes},
-                      span.count(),
-                      sums_,
-                      kWidth,
-                      factors},
-                     block_.value_depth);
+    add_values(skipped, span.count(), factors);
   }
 
   void close() const {
@@ -112,6 +105,53 @@ class Strip {
   }
 
  private:
+  static constexpr int64_t kRowBytes = kWidth * kRegisterBytes;
+
+  DNNACT_FN void score(int64_t skipped, int64_t keys) const {
+    const int64_t width = registers_for(block_.depth);
+    Product product{bytes_of(scratch_.keys + skipped * width),
+                    width * kRegisterBytes,
+                    kRealBytes,
+                    {bytes_of(queries_), kRowBytes},
+                    block_.depth,
+                    scratch_.scores,
+                    kWidth,
+                    nullptr};
+#if DNNACT_HAS_WORDS
+    if (block_.products != Products::kFloats) {
+      product.steps = (product.steps + 1) / 2;
+      const Reg* scales = scratch_.query_scales + first_ / kLanes;
+      return multiply_words<kWidth>(block_.products,
+                                    {product, scratch_.key_scales + skipped, scales}, keys);
+    }
+#endif
+    multiply<kWidth>(product, keys);
+  }
+
+  DNNACT_FN void add_values(int64_t skipped, int64_t keys, const Reg* factors) const {
+    const int64_t width = registers_for(block_.value_depth);
+    Product product{bytes_of(scratch_.values + skipped * width),
+                    kRealBytes,
+                    width * kRegisterBytes,
+                    {bytes_of(scratch_.scores), kRowBytes},
+                    keys,
+                    sums_,
+                    kWidth,
+                    factors};
+#if DNNACT_HAS_WORDS
+    if (block_.products != Products::kFloats) {
+      Reg scales[kWidth];
+      for (int j = 0; j < kWidth; ++j)
+        scales[j] = round_odds(scratch_.scores + j, keys, kWidth, scratch_.value_scales + skipped);
+      product.steps = (keys + 1) / 2;
+      product.a_step *= 2;
+      return multiply_words<kWidth>(block_.products, {product, nullptr, scales},
+                                    block_.value_depth);
+    }
+#endif
+    multiply<kWidth>(product, block_.value_depth);
+  }
+
   // Spare lanes repeat the last query.
   DNNACT_FN const Row& row(int j, int64_t lane) const {
     return rows_[least(j * kLanes + lane, count_ - 1)];
@@ -205,24 +245,29 @@ void attend_in_strips(const Block& block, int64_t first, int64_t last, char* buf
     Span spans[kMostRows / kStrip];
     Span all{last, first, false};
     for (int64_t row = 0; row < block.count; row += kStrip) {
-      const Span span = spans[row / kStrip] =
-          span_of(block, block.rows + row, least(block.count - row, kStrip), first,
-                  least(first + kKeyBlock, last));
+      Span& span = spans[row / kStrip];
+      span = span_of(block, block.rows + row, least(block.count - row, kStrip), first,
+                     least(first + kKeyBlock, last));
+      // Words go in pairs of keys, so the span takes in a key that the mask hides.
+      if (block.products != Products::kFloats && span.count() > 0 && (span.first - first) % 2 != 0)
+        span = {span.first - 1, span.last, true};
       if (span.count() > 0)
         all = {least(all.first, span.first), greatest(all.last, span.last), false};
     }
     if (all.count() <= 0) continue;
     // A head's rows usually lie far apart, where few of them fit the first-level cache's sets.
-    const Rows keys = staged(block.key, block.keys + all.first * block.key.row_stride, all.count(),
-                             block.depth, scratch.keys);
-    const Rows values = staged(block.value, block.values + all.first * block.value.row_stride,
-                               all.count(), block.value_depth, scratch.values);
+    staged(block.key, block.keys + all.first * block.key.row_stride, all.count(), block.depth,
+           scratch.keys);
+    staged(block.value, block.values + all.first * block.value.row_stride, all.count(),
+           block.value_depth, scratch.values);
+#if DNNACT_HAS_WORDS
+    if (block.products != Products::kFloats) {
+      round_keys(scratch.keys, all.count(), block.depth, scratch.key_scales);
+      round_values(scratch.values, all.count(), block.value_depth, scratch.value_scales);
+    }
+#endif
     each_strip([&](const auto& strip, int64_t index) DNNACT_INLINE {
-      const Span span = spans[index];
-      if (span.count() == 0) return;
-      const int64_t skipped = span.first - all.first;
-      strip.add(span, {keys.data + skipped * keys.stride, keys.stride},
-                {values.data + skipped * values.stride, values.stride}, scale);
+      if (spans[index].count() > 0) strip.add(spans[index], spans[index].first - all.first, scale);
     });
   }
   each_strip([](const auto& strip, int64_t) DNNACT_INLINE { strip.close(); });

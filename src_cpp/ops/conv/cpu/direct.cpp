@@ -22,7 +22,7 @@ constexpr int64_t kFewChannels = 4;
 constexpr int64_t kTasksPerThread = 4;
 
 bool has_plain_channels(const View& images) {
-  return images.strides.back() == size_of(kFloat) && !images.byte_swapped;
+  return images.strides.back() == size_of(images.dtype) && !images.byte_swapped;
 }
 
 // A task is some positions with some strips of filters. No sum depends on the cuts.
@@ -42,7 +42,8 @@ void share_out(const Job& job, const Geometry& sizes) {
       element_count(sizes.weight_shape()) > element_count(sizes.input_shape()) + outputs;
   const int64_t tiles_wanted = by_filters ? divide_up(wanted, strips) : wanted;
   int64_t length = std::max(divide_up(positions, tiles_wanted), 2 * kernels.tile);
-  length = round_up(length, length >= 4 * job.line_length() ? job.line_length() : kernels.tile);
+  const bool takes_lines = length >= (sizes.is_pointwise() ? 4 : 1) * job.line_length();
+  length = round_up(length, takes_lines ? job.line_length() : kernels.tile);
   const int64_t tiles = divide_up(positions, length);
   const int64_t blocks = std::min(strips, divide_up(wanted, tiles));
   team.for_each(tiles * blocks, [&](int64_t task) {
@@ -59,14 +60,19 @@ void share_out(const Job& job, const Geometry& sizes) {
 bool can_run_directly(const Problem& problem) {
   const Geometry& sizes = problem.whole;
   const auto& inputs = problem.request.inputs;
-  const bool are_floats = std::all_of(inputs.begin(), inputs.end(), [](const InputSpec& input) {
-    return !input.is_present || input.dtype == kFloat;
-  });
-  const bool is_thin =
-      sizes.groups == 1 && (sizes.is_pointwise() || sizes.channels <= kFewChannels);
-  return problem.packing() == Packing::kExact && are_floats && problem.has_channels_last &&
-         sizes.axes.size() < 3 && sizes.filters % kernels_for(kFloat).lanes == 0 &&
-         (is_thin || sizes.is_depthwise());
+  const auto is_readable = [&](DType dtype) {
+    return dtype == kFloat || (dtype == DType::kBFloat16 && sizes.is_depthwise());
+  };
+  const auto is_float = [](const InputSpec& own) { return !own.is_present || own.dtype == kFloat; };
+  const bool has_dtypes = is_readable(inputs[kX].dtype) && is_readable(problem.dtype) &&
+                          std::all_of(inputs.begin() + kWeight, inputs.end(), is_float);
+  // With bfloat16 products, oneDNN has twice the rate.
+  const bool has_weight = problem.packing() != Packing::kNone && !problem.multiplies_bfloat16();
+  const KernelSet& kernels = kernels_for(kFloat);
+  const bool is_thin = sizes.groups == 1 ? sizes.is_pointwise() || sizes.channels <= kFewChannels
+                                         : sizes.filters / sizes.groups % kernels.strip == 0;
+  return has_weight && has_dtypes && problem.has_channels_last && sizes.axes.size() < 3 &&
+         sizes.filters % kernels.lanes == 0 && (is_thin || sizes.is_depthwise());
 }
 
 void forward_directly(const Geometry& sizes, const View& x, const View& weight,
@@ -79,7 +85,8 @@ void forward_directly(const Geometry& sizes, const View& x, const View& weight,
   };
   Ending own = ending;
   if (ending.residual) own.residual = plain(*ending.residual, residual_copy);
-  if (!has_plain_channels(ending.out)) own.out = sums.emplace(kFloat, ending.out.shape).view();
+  if (!has_plain_channels(ending.out) || (ending.out.dtype != kFloat && !is_clamp(ending)))
+    own.out = sums.emplace(kFloat, ending.out.shape).view();
   pool::Scratch bias_copy;
   const View no_bias{{kFloat, {0}, {0}}};
   const char* bias = Window(ending.bias != nullptr ? *ending.bias : no_bias, {0}, {sizes.filters})

@@ -7,8 +7,9 @@
 
 namespace dnnact::conv {
 
-// It takes a packed weight and channels-last images in float32, with one or two spatial axes. The
-// layer is depthwise, pointwise without a stride, or has few channels.
+// It takes a packed float32 weight and channels-last images, with one or two spatial axes. The
+// layer is depthwise, pointwise without a stride, has few channels, or has groups of whole strips.
+// Its images are float32, or bfloat16 if it is depthwise.
 bool can_run_directly(const Problem& problem);
 
 // Images have their channels last, and the batch is not empty.

@@ -16,6 +16,9 @@ constexpr int64_t kItem = sizeof(float);
 constexpr int64_t kSmallWeight = 16 << 10;
 // A run's inputs stay in the second-level cache while the strips pass by.
 constexpr int64_t kRunItems = 32 << 10;
+constexpr const char* kRelu = "bias_activation:relu";
+constexpr const char* kRelu6 = "bias_activation:relu6";
+constexpr const char* kClip = "bias_activation:clip";
 
 void add_leading_axes(View& array, int rank) {
   for (Dims* dims : {&array.shape, &array.strides}) {
@@ -52,6 +55,22 @@ struct Job::Taps {
   int64_t outputs = INT64_MAX;  // that have the same taps, from this one on
 };
 
+// Outputs from this one on, along its line or down its column, that all have these taps.
+struct Job::Stretch {
+  int64_t line;  // counts through all images
+  int64_t column;
+  int64_t count;
+  bool goes_down;
+  const Taps& down;
+  const Taps& across;
+};
+
+bool is_clamp(const Ending& ending) {
+  if (ending.activation == nullptr) return true;
+  const std::string& name = ending.activation->name;
+  return !ending.kept && (name == kRelu || name == kRelu6 || name == kClip);
+}
+
 Job::Job(const Geometry& sizes, View x, const WeightCopy& strips, const char* bias, Ending ending)
     : x_(std::move(x)),
       ending_(std::move(ending)),
@@ -60,7 +79,9 @@ Job::Job(const Geometry& sizes, View x, const WeightCopy& strips, const char* bi
       rows_(sizes.axes.size() == 2 ? sizes.axes[0] : Axis{1, 1, 1, 1, 0, 0}),
       columns_(sizes.axes.back()),
       is_depthwise_(sizes.is_depthwise()),
-      has_small_weight_(is_depthwise_ || element_count(sizes.weight_shape()) <= kSmallWeight) {
+      depth_(sizes.channels / sizes.groups),
+      group_filters_(is_depthwise_ ? sizes.filters : sizes.filters / sizes.groups),
+      has_small_weight_(sizes.groups > 1 || element_count(sizes.weight_shape()) <= kSmallWeight) {
   SmallVector<View*> arrays{&x_, &ending_.out};
   for (std::optional<View>* array : {&ending_.residual, &ending_.kept}) {
     if (*array) arrays.push_back(&**array);
@@ -76,63 +97,109 @@ Job::Job(const Geometry& sizes, View x, const WeightCopy& strips, const char* bi
   fuse_clamp();
 }
 
-// The kernels apply these activations themselves.
 void Job::fuse_clamp() {
-  if (ending_.activation == nullptr || ending_.kept) return;
+  if (ending_.activation == nullptr || !is_clamp(ending_)) return;
   const std::string& name = ending_.activation->name;
-  if (name == "bias_activation:relu") {
-    low_ = 0;
-  } else if (name == "bias_activation:relu6") {
-    low_ = 0;
-    high_ = 6;
-  } else if (name == "bias_activation:clip") {
-    low_ = static_cast<float>(ending_.reals[0]);
-    high_ = static_cast<float>(ending_.reals[1]);
-  } else {
-    return;
-  }
+  low_ = name == kClip ? static_cast<float>(ending_.reals[0]) : 0;
+  if (name != kRelu) high_ = name == kClip ? static_cast<float>(ending_.reals[1]) : 6;
   ending_.activation = nullptr;
 }
 
+// A group's filters stay in the cache while all positions pass by.
 void Job::compute(Range positions, Range filters) const {
-  for (int64_t at = positions.first, end = at + positions.count; at < end;) {
-    const int64_t column = at % line_length();
-    const Taps across(columns_, column);
-    const int64_t rest = std::min({across.outputs, line_length() - column, end - at});
-    const int64_t count = rest < 2 * usual_run_ ? rest : usual_run_;
-    compute_run(at / line_length(), {column, count}, across, filters);
-    at += count;
+  for (int64_t first = filters.first, end = first + filters.count; first < end;) {
+    const int64_t count = std::min(group_filters_ - first % group_filters_, end - first);
+    compute_group(positions, {first, count});
+    first += count;
   }
 }
 
-void Job::compute_run(int64_t line, Range positions, const Taps& across, Range filters) const {
+void Job::compute_group(Range positions, Range filters) const {
+  const int64_t height = ending_.out.shape[1];
+  const int64_t band = kernels_for(kFloat).tile;
+  for (int64_t at = positions.first, end = at + positions.count; at < end;) {
+    const int64_t line = at / line_length();
+    const int64_t column = at % line_length();
+    const int64_t lines =
+        column > 0 ? 0 : std::min((end - at) / line_length(), height - line % height);
+    if (lines > 1) {
+      const int64_t count = lines < 2 * band ? lines : band + (line % height == 0 ? 1 : 0);
+      compute_band({line, count}, filters);
+      at += count * line_length();
+    } else {
+      const int64_t count = std::min(line_length() - column, end - at);
+      compute_line(line, {column, count}, filters);
+      at += count;
+    }
+  }
+}
+
+// Whole lines of one image. An output at the left or right edge would be a run of its own, which
+// takes most of a whole tile's time. So those go down their columns.
+void Job::compute_band(Range lines, Range filters) const {
+  const int64_t end = lines.first + lines.count;
+  for (int64_t column = 0; column < line_length();) {
+    const Taps across(columns_, column);
+    const int64_t width = std::min(across.outputs, line_length() - column);
+    for (int64_t line = lines.first; line < end;) {
+      if (width > 1) {
+        compute_line(line++, {column, width}, filters);
+        continue;
+      }
+      const Taps down(rows_, line % ending_.out.shape[1]);
+      const int64_t count = std::min(down.outputs, end - line);
+      compute_run({line, column, count, true, down, across}, filters);
+      line += count;
+    }
+    column += width;
+  }
+}
+
+void Job::compute_line(int64_t line, Range positions, Range filters) const {
+  const Taps down(rows_, line % ending_.out.shape[1]);
+  for (int64_t column = positions.first, end = column + positions.count; column < end;) {
+    const Taps across(columns_, column);
+    const int64_t rest = std::min(across.outputs, end - column);
+    const int64_t count = rest < 2 * usual_run_ ? rest : usual_run_;
+    compute_run({line, column, count, false, down, across}, filters);
+    column += count;
+  }
+}
+
+void Job::compute_run(const Stretch& stretch, Range filters) const {
   const KernelSet& kernels = kernels_for(kFloat);
-  const int64_t image = line / ending_.out.shape[1];
-  const int64_t row = line % ending_.out.shape[1];
+  const int64_t image = stretch.line / ending_.out.shape[1];
+  const int64_t row = stretch.line % ending_.out.shape[1];
+  const int axis = stretch.goes_down ? 1 : 2;
   const auto part_of = [&](const View& array) {
+    const int64_t item = size_of(array.dtype);
     char* start = array.data + image * array.strides[0] + row * array.strides[1] +
-                  positions.first * array.strides[2] + filters.first * kItem;
-    return Matrix{start, kFloat, false, positions.count, filters.count, array.strides[2], kItem};
+                  stretch.column * array.strides[2] + filters.first * item;
+    return Matrix{start,         array.dtype,         false, stretch.count,
+                  filters.count, array.strides[axis], item};
   };
   const Matrix out = part_of(ending_.out);
   const Matrix residual = ending_.residual ? part_of(*ending_.residual) : Matrix{};
-  const Taps down(rows_, row);
-  const int64_t depth = is_depthwise_ ? 1 : x_.shape[3];
-  const int64_t tap_bytes = depth * kernels.strip * kItem;
+  const Taps& down = stretch.down;
+  const Taps& across = stretch.across;
+  const int64_t channel = is_depthwise_ ? filters.first : filters.first / group_filters_ * depth_;
+  const int64_t tap_bytes = depth_ * kernels.strip * kItem;
 
   Run run{};
-  run.positions = positions.count;
+  run.positions = stretch.count;
   run.filters = filters.count;
   run.rows = down.count;
   run.columns = across.count;
-  run.depth = depth;
+  run.depth = depth_;
+  run.x_dtype = x_.dtype;
+  run.out_dtype = out.dtype;
   run.x = x_.data + image * x_.strides[0] + down.input * x_.strides[1] +
-          across.input * x_.strides[2] + (is_depthwise_ ? filters.first * kItem : 0);
-  run.x_stride = columns_.stride * x_.strides[2];
+          across.input * x_.strides[2] + channel * size_of(x_.dtype);
+  run.x_stride = (stretch.goes_down ? rows_ : columns_).stride * x_.strides[axis];
   run.row_step = rows_.dilation * x_.strides[1];
   run.column_step = columns_.dilation * x_.strides[2];
   // Taps that lie side by side are one long one.
-  if (!is_depthwise_ && run.column_step == depth * kItem)
+  if (!is_depthwise_ && run.column_step == depth_ * kItem)
     run.depth *= std::exchange(run.columns, 1);
   run.weight = strips_.block(filters.first / kernels.strip) +
                (down.first * columns_.kernel + across.first) * tap_bytes;

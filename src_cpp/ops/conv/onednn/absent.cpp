@@ -1,11 +1,11 @@
 // Takes this folder's place where the build found no oneDNN.
 #include "base/errors.h"
 #include "onednn/library.h"
-#include "ops/conv/problem.h"
+#include "ops/conv/plan.h"
 
 namespace dnnact::conv {
 
-std::unique_ptr<Plan> onednn_plan(const Key& /*key*/, Problem&& /*problem*/, bool /*is_direct*/) {
+std::unique_ptr<Plan> onednn_plan(const Key& /*key*/, Problem&& /*problem*/) {
   refuse(Fault::kUnsupported, onednn::kAbsent);
 }
 

@@ -1,7 +1,5 @@
-#include <optional>
+#include "ops/conv/plan.h"
 
-#include "base/errors.h"
-#include "ops/conv/cpu/direct.h"
 #include "ops/conv/onednn/passes.h"
 #include "ops/conv/parts.h"
 #include "ops/elementwise/copy.h"
@@ -49,16 +47,10 @@ struct PlannedPart : Part {
   Ladder<Cut> cuts;
 };
 
-class ConvPlan : public Plan {
+class OneDnnPlan final : public ConvPlan {
  public:
-  ConvPlan(const Key& source, Problem&& problem, bool is_direct)
-      : Plan(source, problem.request), problem_(std::move(problem)), is_direct_(is_direct) {
-    backend = is_direct ? Backend::kSimd : Backend::kOneDnn;
-    results = {problem_.result};
-    multiplications = problem_.whole.multiply_adds();
-    if (problem_.activation != nullptr) results.push_back(problem_.kept);
-    for (const InputSpec& input : request.inputs)
-      gradients.push_back(dense_layout(input.dtype, input.shape, input.order));
+  OneDnnPlan(const Key& source, Problem&& problem) : ConvPlan(source, std::move(problem)) {
+    backend = Backend::kOneDnn;
     if (problem_.whole.batch == 0) return;
     for (const Part& part : split(problem_.whole)) {
       parts_.emplace_back(problem_, part).cuts.for_each([this](const Cut& cut) {
@@ -72,12 +64,7 @@ class ConvPlan : public Plan {
     std::partition(parts_.begin(), parts_.end(), [](const Part& p) { return !p.is_empty; });
   }
 
-  void check(Pass pass) const override {
-    if (pass != Pass::kForward && request.backend == Backend::kSimd)
-      refuse(Fault::kUnsupported, "backend 'simd' has no backward pass; use 'auto' or 'onednn'");
-  }
   bool is_compiled(Pass pass) const override {
-    if (is_direct_ && pass == Pass::kForward) return true;
     return std::all_of(parts_.begin(), parts_.end(), [pass](const PlannedPart& part) {
       return !part.takes_part(pass) || part.cuts.current().convolution->is_compiled(pass);
     });
@@ -87,18 +74,14 @@ class ConvPlan : public Plan {
       if (part.takes_part(pass)) part.compiled(pass);
     }
   }
-  bool is_long(Pass /*pass*/) const override { return true; }
-  bool may_overwrite(Pass /*pass*/, int /*output*/, int /*input*/) const override { return false; }
   std::string implementation() const override {
     if (parts_.empty()) return "none (an empty batch)";
-    if (is_direct_) return std::string("simd:") + isa_name();
     std::string name;
     parts_[0].cuts.for_each([&name](const Cut& cut) {
       if (cut.convolution->is_compiled(Pass::kForward)) name = cut.convolution->implementation();
     });
     return name;
   }
-  Extent extent(int /*result*/, int axis) const override { return problem_.extent(axis); }
   std::map<std::string, Dims> facts() const override {
     Dims bits;
     for (const PlannedPart& part : parts_)
@@ -106,28 +89,7 @@ class ConvPlan : public Plan {
     return {{"operand_bits", bits}};
   }
 
-  void run(const Arguments& arguments) const override {
-    const auto& outputs = arguments.outputs;
-    if (parts_.empty()) {
-      for (const View* output : outputs) {
-        if (output != nullptr && !arguments.accumulate) elementwise::fill_with_zeros(*output);
-      }
-    } else if (arguments.pass == Pass::kForward) {
-      run_forward(arguments, problem_.activation, images(outputs.size() > 1 ? outputs[1] : nullptr),
-                  images(*outputs[0]));
-    } else {
-      run_backward(arguments);
-    }
-  }
-
  private:
-  View images(const View& view) const {
-    return with_channels_last(view, problem_.whole.axes.size());
-  }
-  std::optional<View> images(const View* view) const {
-    return view != nullptr ? std::optional(images(*view)) : std::nullopt;
-  }
-
   // A packed weight has no copy for each slice of its taps, so those come from a plain one.
   template <class Use>
   void with_taps(const Part& part, const View& weight, const Use& use) const {
@@ -136,25 +98,17 @@ class ConvPlan : public Plan {
     use(part.taps_of(weight.packed->in({})->plain()));
   }
 
-  void run_forward(const Arguments& arguments, const elementwise::FormulaInfo* activation,
-                   const std::optional<View>& kept, const View& out) const {
-    const auto& inputs = arguments.inputs;
-    if (is_direct_) {
-      return forward_directly(
-          problem_.whole, images(*inputs[kX]), *inputs[kWeight],
-          {inputs[kBias], images(inputs[kResidual]), activation, problem_.reals, kept, out});
-    }
+  void forward(const View& x, const View& weight, const Ending& whole) const override {
     for (const PlannedPart& part : parts_) {
-      const auto own = [&part](const std::optional<View>& view) {
-        return view ? std::optional(part.outputs_of(*view)) : std::nullopt;
-      };
-      const Ending ending{inputs[kBias], own(images(inputs[kResidual])),
-                          activation,    problem_.reals,
-                          own(kept),     part.outputs_of(out)};
+      Ending ending = whole;
+      ending.out = part.outputs_of(whole.out);
+      if (whole.residual) ending.residual = part.outputs_of(*whole.residual);
+      if (whole.kept) ending.kept = part.outputs_of(*whole.kept);
       const Cut& cut = part.compiled(Pass::kForward);
-      const View x = cut.tiling.sampled(part.inputs_of(images(*inputs[kX])));
-      with_taps(part, *inputs[kWeight],
-                [&](const View& taps) { forward(cut.tiling, *cut.convolution, x, taps, ending); });
+      const View own = cut.tiling.sampled(part.inputs_of(x));
+      with_taps(part, weight, [&](const View& taps) {
+        conv::forward(cut.tiling, *cut.convolution, own, taps, ending);
+      });
     }
   }
 
@@ -170,7 +124,7 @@ class ConvPlan : public Plan {
     elementwise::sum_into(sums.view(), gradient, kFloat, accumulate);
   }
 
-  void run_backward(const Arguments& arguments) const {
+  void backward(const Arguments& arguments) const override {
     const auto& inputs = arguments.inputs;
     const auto& outputs = arguments.outputs;
     const bool adds = arguments.accumulate;
@@ -179,10 +133,8 @@ class ConvPlan : public Plan {
     std::unique_ptr<Temporary> dz_copy;
     if (problem_.activation != nullptr) {
       dz_copy = std::make_unique<Temporary>(compute, dy.shape);
-      const View& z = dz_copy->view();
-      if (arguments.kept.empty()) run_forward(arguments, nullptr, std::nullopt, z);
       elementwise::apply_backward(*problem_.activation, problem_.reals, dy,
-                                  arguments.kept.empty() ? z : images(*arguments.kept[0]), z);
+                                  images(*arguments.kept[0]), dz_copy->view());
     }
     const View& dz = dz_copy ? dz_copy->view() : dense_array(dy, compute, dz_copy);
     if (const View* dbias = outputs[kBias]) elementwise::sum_into(dz, *dbias, compute, adds);
@@ -206,16 +158,14 @@ class ConvPlan : public Plan {
     if (outputs[kWeight] != nullptr) sum_over_parts(*outputs[kWeight], adds, add_dweight);
   }
 
-  const Problem problem_;
-  const bool is_direct_;
   std::vector<PlannedPart> parts_;  // none for an empty batch
   bool is_whole_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Plan> onednn_plan(const Key& key, Problem&& problem, bool is_direct) {
-  return std::make_unique<ConvPlan>(key, std::move(problem), is_direct);
+std::unique_ptr<Plan> onednn_plan(const Key& key, Problem&& problem) {
+  return std::make_unique<OneDnnPlan>(key, std::move(problem));
 }
 
 }  // namespace dnnact::conv

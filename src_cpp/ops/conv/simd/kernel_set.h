@@ -1,4 +1,4 @@
-// The direct convolution's kernels, for one instruction set. They are float32 only.
+// The direct convolution's kernels, for one instruction set. They compute in float32.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 
 namespace dnnact::conv {
 
-// Neighbouring outputs of one line, for which the same taps lie inside the image:
+// Neighbouring outputs of one line or column, for which the same taps lie inside the image:
 // out = clamp(sums + bias + residual). Channels are dense, and strides are in bytes.
 struct Run {
   int64_t positions;
@@ -15,6 +15,9 @@ struct Run {
   int64_t rows;     // of those taps
   int64_t columns;
   int64_t depth;  // the channels that a filter reads at each tap
+
+  DType x_dtype;  // these two are float32, or bfloat16 for a depthwise layer
+  DType out_dtype;
 
   const char* x;  // at the first output's first tap
   int64_t x_stride;

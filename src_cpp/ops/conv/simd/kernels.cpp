@@ -13,22 +13,26 @@ namespace {
 using namespace simd;
 
 constexpr int64_t kStripBytes = kStrip * kRealBytes;
+// A turn of the loop takes so many terms. Its own instructions matter where another thread shares
+// the core, and most beside a small tile.
+constexpr int kTerms = kRegisterBytes == 32 ? 4 : 1;
 constexpr int64_t kPositionsAhead = 12;
 
-template <int kRows, int kWidth>
+template <int kRows, int kWidth, class S = Plain>
 DNNACT_FN void prefetch_tile(const char* from, int64_t stride) {
   if constexpr (kPrefetchesCached) {
 #pragma GCC unroll 8
     for (int i = 0; i < kRows; ++i)
-      prefetch<kWidth * kRegisterBytes>(from + (kPositionsAhead + i) * stride);
+      prefetch<kWidth * S::kBytes>(from + (kPositionsAhead + i) * stride);
   }
 }
 
 // Computes a tile from this position and filter on. add(tile, x, weight) adds one tap.
-template <int kRows, int kWidth, class Add>
+template <int kRows, int kWidth, class Out, class Add>
 DNNACT_FN void compute_tile(const Run& run, int64_t position, int64_t filter, const Add& add) {
   const int64_t offset = filter * kRealBytes;
-  prefetch_tile<kRows, kWidth>(run.out + position * run.out_stride + offset, run.out_stride);
+  char* const out = run.out + position * run.out_stride + filter * Out::kItemBytes;
+  prefetch_tile<kRows, kWidth, Out>(out, run.out_stride);
   OuterProduct<kRows, kWidth> tile;
   const char* bias = run.bias + offset;
   tile.each([&](Reg& sum, int, int j) DNNACT_INLINE { sum = load(bias + j * kRegisterBytes); });
@@ -45,50 +49,76 @@ DNNACT_FN void compute_tile(const Run& run, int64_t position, int64_t filter, co
                   DNNACT_INLINE { sum += load(residual + i * stride + j * kRegisterBytes); });
   }
   const int64_t stride = run.out_stride;
-  char* out = run.out + position * stride + offset;
   const Reg low = broadcast(run.low);
   const Reg high = broadcast(run.high);
   tile.each([&](Reg& sum, int i, int j) DNNACT_INLINE {
-    store(out + i * stride + j * kRegisterBytes, smaller(larger(sum, low), high));
+    Out::write(out + i * stride + j * Out::kBytes, Single(smaller(larger(sum, low), high)));
   });
 }
+
+// In an unrolled loop, GCC would move the sums from register to register, and push some out.
+struct InOrder : PlainFormat {
+#if DNNACT_REGISTER_BYTES == 32
+  static DNNACT_FN Reg accumulate(Reg a, Reg b, Reg sum) {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+  }
+#endif
+};
 
 // It prefetches from `ahead` on, by `step` bytes for each term.
 template <int kRows, int kWidth>
 void dense_tile(const Run& run, int64_t position, int64_t filter, const char* ahead, int64_t step) {
   const auto add = [&](auto& tile, const char* x, const char* weight) DNNACT_INLINE {
-    tile.template add<PlainFormat>(x, run.x_stride, kRealBytes, weight, kStripBytes, run.depth,
-                                   [&](const auto&) DNNACT_INLINE {
-                                     __builtin_prefetch(ahead, 0, 2);
-                                     ahead += step;
-                                   });
+    const int64_t stride = run.x_stride;
+    const auto take_term = [&]() DNNACT_INLINE {
+      tile.template add<InOrder>(x, stride, 0, weight, 0, 1, [](const auto&) DNNACT_INLINE {});
+      x += kRealBytes;
+      weight += kStripBytes;
+    };
+    const char* const end = weight + run.depth * kStripBytes;
+    const char* const unrolled = end - run.depth % kTerms * kStripBytes;
+    for (; weight != unrolled; ahead += kTerms * step) {
+      __builtin_prefetch(ahead, 0, 2);
+      if (rarely(kTerms * step > 64)) {
+#pragma GCC unroll 4
+        for (int i = 1; i < kTerms; ++i) __builtin_prefetch(ahead + i * step, 0, 2);
+      }
+#pragma GCC unroll 4
+      for (int i = 0; i < kTerms; ++i) take_term();
+    }
+    for (; weight != end; ahead += step) {
+      __builtin_prefetch(ahead, 0, 2);
+      take_term();
+    }
   };
-  compute_tile<kRows, kWidth>(run, position, filter, add);
+  compute_tile<kRows, kWidth, Plain>(run, position, filter, add);
 }
 
-template <int kRows, int kWidth>
+template <int kRows, int kWidth, class In, class Out>
 void depthwise_tiles(const Run& run, int64_t position, int64_t filter, int64_t end) {
   const int64_t stride = run.x_stride;
   const auto add = [&](auto& tile, const char* x, const char* weight) DNNACT_INLINE {
     Reg taps[kWidth];
 #pragma GCC unroll 4
     for (int j = 0; j < kWidth; ++j) taps[j] = in_register(load(weight + j * kRegisterBytes));
-    x += filter * kRealBytes;
+    x += filter * In::kItemBytes;
     tile.each([&](Reg& sum, int i, int j) DNNACT_INLINE {
-      sum = multiply_add(load(x + i * stride + j * kRegisterBytes), taps[j], sum);
+      sum = multiply_add(In::template read<Single>(x + i * stride + j * In::kBytes).r[0], taps[j],
+                         sum);
     });
   };
   // The lines before have read the other inputs. A stride leaves a square of new ones.
   const char* last_row = run.x + position * stride + (run.rows - 1) * run.row_step;
   for (; filter < end; filter += kStrip) {
-    const char* own = last_row + filter * kRealBytes;
-    prefetch_tile<kRows, kWidth>(own, stride);
+    const char* own = last_row + filter * In::kItemBytes;
+    prefetch_tile<kRows, kWidth, In>(own, stride);
     if (stride > run.column_step) {
-      prefetch_tile<kRows, kWidth>(own + run.column_step, stride);
-      prefetch_tile<kRows, kWidth>(own - run.row_step, stride);
-      prefetch_tile<kRows, kWidth>(own - run.row_step + run.column_step, stride);
+      prefetch_tile<kRows, kWidth, In>(own + run.column_step, stride);
+      prefetch_tile<kRows, kWidth, In>(own - run.row_step, stride);
+      prefetch_tile<kRows, kWidth, In>(own - run.row_step + run.column_step, stride);
     }
-    compute_tile<kRows, kWidth>(run, position, filter, add);
+    compute_tile<kRows, kWidth, Out>(run, position, filter, add);
   }
 }
 
@@ -121,19 +151,28 @@ void dense(const Run& run) {
 }
 
 // It is bound by memory, so it goes through the images in their order.
-void depthwise(const Run& run) {
+template <class In, class Out>
+void depthwise_between(const Run& run) {
   const RowTiles<kOuterRows> tiles(run.positions);
   const int64_t whole = run.filters / kStrip * kStrip;
   for (int64_t i = 0, at = 0; i < tiles.count; at += tiles.rows_of(i++)) {
     const auto cover = [&](int64_t first, int64_t end) DNNACT_INLINE {
       if (first == end) return;
       with_tile_size(tiles.rows_of(i), end - first, [&](auto rows, auto width) DNNACT_INLINE {
-        depthwise_tiles<rows, width>(run, at, first, end);
+        depthwise_tiles<rows, width, In, Out>(run, at, first, end);
       });
     };
     cover(0, whole);
     cover(whole, run.filters);
   }
+}
+
+void depthwise(const Run& run) {
+  const auto from = [&](auto in) DNNACT_INLINE {
+    run.out_dtype == DType::kFloat32 ? depthwise_between<decltype(in), Plain>(run)
+                                     : depthwise_between<decltype(in), BFloat16>(run);
+  };
+  run.x_dtype == DType::kFloat32 ? from(Plain{}) : from(BFloat16{});
 }
 
 }  // namespace
