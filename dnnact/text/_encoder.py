@@ -1,6 +1,7 @@
 """What an embedder and a reranker share: a tokenizer, a standalone model, and the way through."""
 
 import concurrent.futures
+import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -62,14 +63,16 @@ class Encoder:
         if len(items) == 1 and not shows_bar:
             return self.run(self.tokens.rows(items, options))
         results = np.empty((len(items), self.settings.width), np.float32)
-        with import_extra("tqdm", "text").tqdm(
-            total=len(items),
-            unit="text",
-            # None asks whether there is a terminal.
-            disable=None if shows_bar is None else not shows_bar,
-            delay=0 if shows_bar else 1,
-        ) as bar:
-            self._fill(results, items, options, lambda done: bar.update(done - bar.n))
+        delay = 1 if shows_bar is None else 0
+        if shows_bar is None:
+            shows_bar = sys.stderr is not None and sys.stderr.isatty()
+        if shows_bar:
+            with import_extra("tqdm", "text").tqdm(
+                total=len(items), unit="text", delay=delay
+            ) as bar:
+                self._fill(results, items, options, lambda done: bar.update(done - bar.n))
+        else:
+            self._fill(results, items, options, lambda _: None)
         return results
 
     def _fill(

@@ -85,6 +85,11 @@ uint32_t add_bytes(uint32_t sum, uint32_t a, uint32_t b) {
   return sum;
 }
 
+uint32_t add_words(uint32_t sum, uint32_t a, uint32_t b) {
+  for (int shift = 0; shift < 32; shift += 16) sum += int16_t(a >> shift) * int16_t(b >> shift);
+  return sum;
+}
+
 uint32_t add_halves(uint32_t sum, uint32_t a, uint32_t b) {
   const float upper =
       std::fma(bits_as<float>(a & 0xffff0000), bits_as<float>(b & 0xffff0000), bits_as<float>(sum));
@@ -115,14 +120,21 @@ const char* address(const Machine& machine, const uint8_t*& at, int x, int b, in
 }
 
 void on_illegal_instruction(int number, siginfo_t* /*info*/, void* context) {
-  enum Code { kDotBytes = 0x150, kDotHalves = 0x252, kConvert = 0x272, kConvertTwo = 0x372 };
+  enum Code {
+    kDotBytes = 0x150,
+    kDotWords = 0x152,
+    kDotHalves = 0x252,
+    kConvert = 0x272,
+    kConvertTwo = 0x372
+  };
   const Machine machine(context);
   const uint8_t* p = machine.next();
   const bool is_evex = p[0] == 0x62;
   const uint8_t* at = p + (is_evex ? 5 : 4);
   const int code = (p[2] & 3) << 8 | at[-1];
   if ((!is_evex && p[0] != 0xc4) || (p[1] & 7) != 2 ||
-      (code != kDotBytes && code != kDotHalves && code != kConvert && code != kConvertTwo)) {
+      (code != kDotBytes && code != kDotWords && code != kDotHalves && code != kConvert &&
+       code != kConvertTwo)) {
     signal(number, SIG_DFL);
     return;
   }
@@ -148,6 +160,7 @@ void on_illegal_instruction(int number, siginfo_t* /*info*/, void* context) {
 
   const Register old = machine.read(target);
   const bool zeroes = is_evex && (p[3] & 0x80) != 0;
+  const auto add = code == kDotBytes ? add_bytes : code == kDotWords ? add_words : add_halves;
   Register result{};
   for (int i = 0; i < (code == kConvertTwo ? 2 * lanes : lanes); ++i) {
     const bool is_on = (mask >> i & 1) != 0;
@@ -156,8 +169,7 @@ void on_illegal_instruction(int number, siginfo_t* /*info*/, void* context) {
       const uint32_t half = to_bfloat16(i < lanes ? second.lanes[i] : first.lanes[i - lanes]);
       result.lanes[i / 2] |= (is_on ? half : kept) << i % 2 * 16;
     } else if (is_on) {
-      result.lanes[i] = (code == kDotBytes ? add_bytes : add_halves)(old.lanes[i], first.lanes[i],
-                                                                     second.lanes[i]);
+      result.lanes[i] = add(old.lanes[i], first.lanes[i], second.lanes[i]);
     } else if (!zeroes) {
       result.lanes[i] = old.lanes[i];
     }

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import dnnact
+from dnnact import _core
 from tests.conftest import CPU_BACKENDS, needs_onednn
-from tests.support import convolutions, products
+from tests.support import attention, convolutions, products
 from tests.support.int8 import exact_product, hard_integers, relative_error, rotating_to
 from tests.support.layouts import fenced
 from tests.support.reference import as_float64
@@ -85,3 +86,9 @@ def test_a_convolution_takes_bfloat16():
     x, weight = normal((1, 16, 6, 6), BFLOAT16).astype("f4"), normal((16, 16, 3, 3), seed=1)
     y = dnnact.conv(x, dnnact.pack(weight, "bfloat16"), padding=1)
     convolutions.check_forward(y, x, weight.astype(BFLOAT16), padding=1)
+
+
+def test_attention_in_words():
+    inputs = attention.operands(1, 1, 1, 64, 65, 6)
+    got = _core.forward("rounded_attention", (*inputs, None), (False, None), None, None)
+    np.testing.assert_allclose(got, attention.reference(*inputs), atol=1e-3)

@@ -153,6 +153,21 @@ def test_a_bar_shows_on_a_terminal_alone_and_ctrl_c_ends_the_work():
     assert done.stderr == ""
 
 
+@pytest.mark.resources
+def test_a_forked_child_encodes():
+    run_python(f"""
+        import multiprocessing, dnnact.text
+        model, texts = dnnact.text.Embedder({str(EMBEDDER)!r}), ["word " * n for n in range(90)]
+        expected = model.encode(texts)
+
+        def is_same(_):
+            return (model.encode(texts) == expected).all()
+
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            assert all(pool.map(is_same, range(4)))
+    """)
+
+
 class Stepped:
     """A batcher with one thread, which runs no piece until it is let. A row's token names it."""
 

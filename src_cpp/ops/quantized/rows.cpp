@@ -28,7 +28,7 @@ void quantize(const Matrix& matrix, const Rows& to) {
 }
 
 QuantizedRows::QuantizedRows(const Matrix& x, Reader reader, const Team& team) {
-  constexpr int64_t kItemsPerTask = 8 << 10;
+  constexpr int64_t kItemsPerTask = 2 << 10;
   const int64_t padded = padded_depth(x.columns);
   const bool is_own = reader == Reader::kOwnKernels;
   // An odd number of cache lines keeps rows from sharing cache sets. oneDNN's must be dense.
@@ -42,7 +42,7 @@ QuantizedRows::QuantizedRows(const Matrix& x, Reader reader, const Team& team) {
   rows_.facts = reinterpret_cast<RowFacts*>(data + facts_at);
   if (rows_.excess_stride > 0) rows_.excess = reinterpret_cast<Excess*>(data + excess_at);
 
-  if (team.size() == 1 || x.rows * padded < 3 * kItemsPerTask) {
+  if (team.size() == 1 || x.rows * padded <= 3 * kItemsPerTask) {
     const FloatMode mode(false);
     quantize(x, rows_);
     return;

@@ -19,6 +19,7 @@ constexpr int64_t kDotChunkBytes = 3072;
 constexpr int64_t kKeptBytes = int64_t{2} << 20;
 constexpr int64_t kMostRows = 384;
 constexpr int64_t kMostRowsUnpacked = 18;
+constexpr int64_t kFewestOwnRows = 32;
 
 // In whole blocks of the elementwise kernels. Rows of B that are read in place must be long.
 constexpr int64_t kColumnUnit = 64;
@@ -97,6 +98,10 @@ Blocking choose_blocking(const Matrix& a, const Matrix& b, bool by_columns, DTyp
       is_dot ? even_piece(a.rows, std::min(cached_bytes / row_bytes, kMostRows), kernels.dot_rows)
              : even_piece(a.rows, kMostRows, kernels.outer_rows);
 
+  const std::optional<int64_t> own = own_rows(a.rows, b.rows * depth, threads, kFewestOwnRows);
+  if (is_dot && own)
+    blocking.block_rows = std::min(blocking.block_rows, even_piece(a.rows, *own, kernels.dot_rows));
+
   const bool unpacked = blocking.form == Form::kOuter && blocking.b_in_place;
   int64_t columns = unpacked ? kMostColumnsUnpacked : kMostColumns;
   if (threads > 1) {
@@ -133,6 +138,13 @@ Blocking choose_blocking(const Matrix& a, const Matrix& b, bool by_columns, DTyp
     blocking.b_packed_bytes = (steps + 1) * packed_columns * size_of(compute);
   }
   return blocking;
+}
+
+std::optional<int64_t> own_rows(int64_t rows, int64_t weight_items, int threads, int64_t fewest) {
+  constexpr int64_t kSmallWeight = 1 << 20;
+  constexpr int64_t kMostOwnRows = 96;
+  if (weight_items > kSmallWeight || rows < fewest * threads) return std::nullopt;
+  return std::min(divide_up(rows, threads), kMostOwnRows);
 }
 
 int64_t useful_threads(int64_t rows, int64_t columns, int64_t depth) {

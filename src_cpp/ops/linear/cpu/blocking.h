@@ -2,6 +2,8 @@
 // follows from the form, the format and the depth alone.
 #pragma once
 
+#include <optional>
+
 #include "ops/linear/simd/kernel_set.h"
 #include "ops/matrix.h"
 
@@ -56,6 +58,11 @@ struct Blocking {
 // axis is its faster one.
 Blocking choose_blocking(const Matrix& a, const Matrix& b, bool by_columns, DType compute,
                          int threads);
+
+// If the weight is small, each thread gets rows of its own and reads all of it. Those rows then
+// stay in its cache from one operation to the next. Gives the most rows of a block in that case,
+// which needs `fewest` rows for each thread.
+std::optional<int64_t> own_rows(int64_t rows, int64_t weight_items, int threads, int64_t fewest);
 
 // How many threads such a product could keep busy for long enough to be worth waking.
 int64_t useful_threads(int64_t rows, int64_t columns, int64_t depth);

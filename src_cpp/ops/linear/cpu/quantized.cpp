@@ -26,11 +26,18 @@ class SimdInt8Plan final : public Int8Plan {
     const Team team(useful_threads());
     const QuantizedRows quantized(x, QuantizedRows::Reader::kOwnKernels, team);
     const Int8Ending ending(weight, epilogue);
-    for_each_block(team, rows_, columns_, multiplier().tile_rows, useful_threads() / 2,
+    for_each_block(team, rows_, columns_, block_rows(team), useful_threads() / 2,
                    [&](const Matrix& sums, int64_t row, int64_t column) {
                      multiply(quantized.from(row), weight, ending, sums, row, column);
                      ending.finish(sums, row, column);
                    });
+  }
+
+  BlockRows block_rows(const Team& team) const {
+    constexpr int64_t kFewestOwnRows = 16;
+    const std::optional<int64_t> own =
+        own_rows(rows_, columns_ * depth_, team.size(), kFewestOwnRows);
+    return {multiplier().tile_rows, own.value_or(BlockRows::kUsual)};
   }
 
   static void multiply(const Rows& x, const QuantizedWeight& weight, const Int8Ending& ending,

@@ -6,22 +6,30 @@
 
 namespace dnnact::linear {
 
+// A kernel takes `tile` rows at once, and a block has at most `most`.
+struct BlockRows {
+  static constexpr int64_t kUsual = 192;
+
+  int64_t tile;
+  int64_t most = kUsual;
+};
+
 // Calls work(sums, row, column) for each block of the result, on the team. `sums` is room for its
-// float32 values, in whole strips. A kernel takes `tile` rows, and the work is worth `most_tasks`.
+// float32 values, in whole strips. The work is worth `most_tasks`.
 template <class Work>
-void for_each_block(const Team& team, int64_t rows, int64_t columns, int64_t tile,
+void for_each_block(const Team& team, int64_t rows, int64_t columns, BlockRows block,
                     int64_t most_tasks, const Work& work) {
-  constexpr int64_t kMostRows = 192;
   constexpr int64_t kColumnUnit = 64;
   constexpr int64_t kMostColumns = 256;
   constexpr int64_t kTasksPerThread = 8;
   const int64_t tasks = team.size() > 1 ? team.size() * kTasksPerThread : 1;
-  const int64_t share = columns / divide_up(tasks, divide_up(rows, kMostRows));
+  const int64_t share = columns / divide_up(tasks, divide_up(rows, block.most));
   const int64_t width = std::clamp(share / kColumnUnit * kColumnUnit, kColumnUnit, kMostColumns);
   const int64_t across = divide_up(columns, width);
   // With many threads the columns are too few.
   const int64_t down = divide_up(tasks_wanted(most_tasks, team.size()), across);
-  const int64_t height = even_piece(rows, std::clamp(rows / down, tile, kMostRows), tile);
+  const int64_t height =
+      even_piece(rows, std::clamp(rows / down, block.tile, block.most), block.tile);
   // An odd number of cache lines, so that rows do not share cache sets.
   const int64_t stride = width * size_of(DType::kFloat32) | 64;
   team.share(divide_up(rows, height) * across, [&](Team::Member& member) {

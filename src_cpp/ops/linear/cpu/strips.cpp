@@ -57,7 +57,7 @@ void multiply_strips(const Matrix& x, const PackedWeight& weight,
   const int64_t chunk = even_piece(depth, kOuterChunk, 32);
   const int64_t useful = useful_threads(x.rows, columns, depth);
   const Team team(useful);
-  for_each_block(team, x.rows, columns, kernels.outer_rows, useful / 4,
+  for_each_block(team, x.rows, columns, {kernels.outer_rows}, useful / 4,
                  [&](const Matrix& sums, int64_t row, int64_t column) {
                    thread_local ThreadBuffer buffer;
                    char* widened = buffer.take(chunk * kernels.strip * size_of(kFloat));
