@@ -42,7 +42,7 @@ DNNACT_FN Flags larger_size(Flags size, Flags x) {
 struct Rounding {
   DNNACT_FN Rounding(Reg size, float range)
       : factor(range / larger(size, broadcast(kLeastSize))),
-        scale(larger(size, broadcast(kLeastSize)) * (1 / range) + (size - size)) {}
+        scale(larger(size, broadcast(kLeastSize)) * (1 / range) + size * 0) {}
   Reg factor;
   Reg scale;
 };

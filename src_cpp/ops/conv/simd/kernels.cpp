@@ -71,25 +71,25 @@ template <int kRows, int kWidth>
 void dense_tile(const Run& run, int64_t position, int64_t filter, const char* ahead, int64_t step) {
   const auto add = [&](auto& tile, const char* x, const char* weight) DNNACT_INLINE {
     const int64_t stride = run.x_stride;
-    const auto take_term = [&]() DNNACT_INLINE {
-      tile.template add<InOrder>(x, stride, 0, weight, 0, 1, [](const auto&) DNNACT_INLINE {});
-      x += kRealBytes;
-      weight += kStripBytes;
+    const auto take_term = [&](int i) DNNACT_INLINE {
+      tile.template add<InOrder>(x + i * kRealBytes, stride, 0, weight + i * kStripBytes, 0, 1,
+                                 [](const auto&) DNNACT_INLINE {});
     };
     const char* const end = weight + run.depth * kStripBytes;
     const char* const unrolled = end - run.depth % kTerms * kStripBytes;
-    for (; weight != unrolled; ahead += kTerms * step) {
+    for (; weight != unrolled;
+         weight += kTerms * kStripBytes, x += kTerms * kRealBytes, ahead += kTerms * step) {
       __builtin_prefetch(ahead, 0, 2);
       if (rarely(kTerms * step > 64)) {
 #pragma GCC unroll 4
         for (int i = 1; i < kTerms; ++i) __builtin_prefetch(ahead + i * step, 0, 2);
       }
 #pragma GCC unroll 4
-      for (int i = 0; i < kTerms; ++i) take_term();
+      for (int i = 0; i < kTerms; ++i) take_term(i);
     }
-    for (; weight != end; ahead += step) {
+    for (; weight != end; weight += kStripBytes, x += kRealBytes, ahead += step) {
       __builtin_prefetch(ahead, 0, 2);
-      take_term();
+      take_term(0);
     }
   };
   compute_tile<kRows, kWidth, Plain>(run, position, filter, add);
