@@ -40,6 +40,8 @@ Parameter: TypeAlias = float | str | None
 Approximation: TypeAlias = Literal["none", "tanh"]
 Backend: TypeAlias = Literal["auto", "onednn", "simd", "cuda"]
 Precision: TypeAlias = Literal["bfloat16", "int8"]
+# What a model's weight may be rounded to. Only an output layer gets float16.
+Rounding: TypeAlias = Literal[Precision, "float16"]
 Op: TypeAlias = str | Callable[..., Any]
 # fmt: off
 ActivationName: TypeAlias = Literal[

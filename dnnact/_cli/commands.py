@@ -144,7 +144,10 @@ def _parser() -> argparse.ArgumentParser:
     compare = commands.add_parser("compare", help="time a transformers model in each way")
     compare.add_argument("model", metavar="MODEL", help="its name on Hugging Face, or its folder")
     compare.add_argument("--compile", action="store_true", help="also each way with compile=True")
-    compare.set_defaults(run=lambda options: print(comparison_of(options.model, options.compile)))
+    compare.add_argument("--texts", metavar="FILE", help="measure the errors on these, one a line")
+    compare.set_defaults(
+        run=lambda options: print(comparison_of(options.model, options.compile, options.texts))
+    )
 
     demo = commands.add_parser("demo", help="train a small network on scikit-learn's digits")
     demo.add_argument("--epochs", type=int, default=30)

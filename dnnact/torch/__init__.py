@@ -12,9 +12,11 @@ from dnnact._errors import import_extra as _import_extra
 _import_extra("torch", "torch")
 
 from dnnact.torch import _pickles
-from dnnact.torch._compare import Comparison as Comparison
-from dnnact.torch._compare import Way as Way
-from dnnact.torch._compare import compare as compare
+from dnnact.torch._compare.compare import compare as compare
+from dnnact.torch._compare.table import Comparison as Comparison
+from dnnact.torch._compare.table import Remedy as Remedy
+from dnnact.torch._compare.table import SensitiveLayer as SensitiveLayer
+from dnnact.torch._compare.table import Way as Way
 from dnnact.torch._export.export import export as export
 from dnnact.torch._layers.activations import *
 from dnnact.torch._layers.patch import PatchHandle as PatchHandle

@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
@@ -17,6 +17,7 @@ from dnnact.torch._layers.patch import check_model, swap_activations, unswap
 from dnnact.torch._layers.replacement import Replacement, can_be_replaced, replacement_of
 from dnnact.torch._ops import frozen
 from dnnact.torch._ops.fallback import record_of
+from dnnact.torch._roles import spared_modules
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -67,6 +68,7 @@ def optimize(
     *,
     freeze: bool = False,
     precision: Precision | None = None,
+    exact: Iterable[str] = (),
     compile: bool = False,
 ) -> _Model:
     """Make the model's products, convolutions, attention, norms and activations run on dnnact.
@@ -76,7 +78,9 @@ def optimize(
         freeze: In eval mode without grad, keep packed copies of the weights. After a write that
             PyTorch does not count, such as one through `.data`, call `optimize` again.
         precision: Freeze, and pack the weights of matrix products as "bfloat16" or "int8". The
-            parameters keep their values. To keep a layer exact, optimize it afterwards without.
+            parameters keep their values. Under "int8", a language model's output layer gets
+            float16.
+        exact: The names of modules, or fnmatch patterns, that keep their own precision.
         compile: Also compile the model, so that layers are fused and no Python runs between them.
             The first call without grad takes seconds, and so does the first of each new kind.
 
@@ -88,13 +92,14 @@ def optimize(
         if not isinstance(flag, bool):
             raise TypeError(f"optimize: {name} must be True or False, got {describe(flag)}")
     check_precision("optimize", precision)
+    spared = spared_modules("optimize", model, precision, exact)
     _reset(model)
     swap_activations(model)
     compiled = _modules_to_compile(model) if compile else set()
     entries = {*_outermost(model, _is_callable), *filter(_is_of_transformers, model.modules())}
     for module in model.modules():
         attention.mark(module)
-        frozen.set_freeze(module, precision or freeze)
+        frozen.set_freeze(module, spared.get(module, precision) or freeze or bool(precision))
         is_wanted = module in entries or module in compiled or layer_of(module)
         if is_wanted and can_be_replaced(module):
             Replacement(module, compiles=module in compiled).install()

@@ -69,7 +69,7 @@ def test_version_1_opens(rewrite, tmp_path):
         (lambda text: "", "truncated"),
         (lambda text: "[" * 100_000, "not JSON"),
         (lambda text: '{"name": "other"}', "not a dnnact manifest"),
-        (lambda text: text.replace('"version": 1', '"version": 4'), "version 4 is newer"),
+        (lambda text: text.replace('"version": 1', '"version": 5'), "version 5 is newer"),
         (lambda text: text + " " * 2**23, "larger than the limit of 8 MiB"),
         (lambda text: text.replace("0.3,", "NaN,"), "entry 7: alpha must be"),
         (lambda text: text.replace("float64", "int8"), "entry 8: dtype must be"),

@@ -3,10 +3,12 @@
 import copy
 import json
 import sys
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
+import scipy.stats
 import torch
 import transformers
 from torch import nn
@@ -14,10 +16,13 @@ from torch import nn
 import dnnact
 import dnnact.torch as dt
 from dnnact._cli.commands import main
-from dnnact.torch import _compare
-from dnnact.torch._difference import difference, leaves_of
+from dnnact.torch._compare import compare as comparing
+from dnnact.torch._compare.difference import difference, error_of, leaves_of
 from dnnact.torch._ops import frozen
+from tests.conftest import run_python
+from tests.support.int8 import relative_error
 from tests.support.networks import randomized
+from tests.support.pretrained import MINILM
 from tests.support.small_models import small
 
 WAYS = ["eager", "optimize", "freeze", "bfloat16", "int8"]
@@ -25,7 +30,7 @@ WAYS = ["eager", "optimize", "freeze", "bfloat16", "int8"]
 
 @pytest.fixture(autouse=True)
 def _short_turns(monkeypatch):
-    monkeypatch.setattr(_compare, "_TURN_SECONDS", 0)
+    monkeypatch.setattr(comparing, "_TURN_SECONDS", 0)
 
 
 def network():
@@ -48,7 +53,7 @@ def test_each_way_has_its_time_and_its_true_error(capsys):
             error = pytest.approx(((own - exact).norm() / exact.norm()).item(), rel=0.01)
             assert errors[precision] == error and errors[f"{precision}+compile"] == error
     assert found.fastest == min(found.rows, key=lambda row: row.seconds).way
-    assert "Where the time goes" in str(found) and "int8+compile" in capsys.readouterr().err
+    assert "Where the time goes" in str(found) and "turn" not in capsys.readouterr().err
 
 
 def test_it_shows_time_outside_dnnact():
@@ -71,7 +76,8 @@ def test_the_copies_share_the_weights_and_take_turns_and_all_is_left_as_it_was()
     state, generator = copy.deepcopy(model.state_dict()), torch.get_rng_state()
     found = dt.compare(model, run)
     assert not any(row.failure for row in found.rows) and found.rows[1].error < 1e-5
-    assert len({*seen[5:10]}) == 5 and seen[5:10] != seen[10:15]
+    turns = [own for own in seen[5:] if own in seen[:5]]  # the others look for sensitive layers
+    assert len({*turns[:5]}) == 5 and turns[:5] != turns[5:10]
     torch.testing.assert_close(model.state_dict(), state, atol=0, rtol=0)
     assert model.training and torch.equal(torch.get_rng_state(), generator)
     assert (
@@ -114,7 +120,69 @@ class Answer:
     ],
 )
 def test_the_error_of_any_result(got, exact, expected):
-    assert difference([*leaves_of(got)], [*leaves_of(exact)]) == pytest.approx(expected)
+    assert error_of([*leaves_of(got)], [*leaves_of(exact)]) == pytest.approx(expected)
+
+
+def test_agreement_cosine_and_divergence():
+    exact = np.array([[1.0, 0, -np.inf], [0, 2, 1], [0, 0, 0], [3, 4, 0]])
+    got = np.array([[1.0, 0, -np.inf], [0, 1, 2], [0, 0, 0], [3, 5, 0]])
+    found = difference([*leaves_of(got)], [*leaves_of(exact)], vocabularies=[3])
+    assert (found.agreement, found.worst_cosine) == (0.75, pytest.approx(0.8))
+    divergences = scipy.stats.entropy(np.exp(exact), np.exp(got), axis=1)
+    assert found.divergence == pytest.approx(divergences.mean())
+    assert difference([*leaves_of(got)], [*leaves_of(exact)]).divergence is None
+
+
+class Residual(nn.Sequential):
+    def forward(self, x):
+        return x + super().forward(x) / 4
+
+
+def deep_network():
+    torch.manual_seed(0)
+    blocks = (Residual(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64)) for _ in range(32))
+    return nn.Sequential(*blocks).requires_grad_(False), torch.randn(40, 64)
+
+
+@pytest.mark.parametrize("is_hidden", [False, True])
+def test_a_planted_layer_is_found_in_a_few_runs(is_hidden):
+    (model, x), searching = deep_network(), Counter()
+    block = model[19]
+    if is_hidden:
+        # Its own relative error is the least of all. The next module takes its large bias out.
+        block[0].weight *= 300
+        block[0].bias += 100_000
+        block[1] = nn.BatchNorm1d(64)
+        block[1].running_mean += 100_000
+        block[2] = nn.Tanh()
+    else:
+        # A huge channel that it ignores uses up the range of its input.
+        block[0].bias[5], block[2].weight[:, 5] = 300, 0
+    name = "19.0" if is_hidden else "19.2"
+
+    def run(own):
+        searching[id(own)] += 1
+        return own(x)
+
+    found = dt.compare(model, run)
+    runs = [*searching.values()][5]
+    assert found.sensitive[0].name == name and runs <= (22 if is_hidden else 2)
+    assert found.sensitive[0].error == pytest.approx(found.rows[4].error, rel=0.3)
+    assert str(found).endswith(f"\nexact=['{name}']")
+    with torch.no_grad():
+        mended = dt.optimize(copy.deepcopy(model), precision="int8", exact=[name]).eval()(x)
+    error = relative_error(mended, model.eval()(x).detach())
+    assert (
+        error == pytest.approx(found.remedy.row.error, rel=1e-3) and error < found.rows[4].error / 2
+    )
+
+
+def test_an_error_that_all_layers_share_has_no_remedy():
+    model, x = deep_network()
+    found = dt.compare(model, x)
+    errors = [layer.error for layer in found.sensitive]
+    assert errors and errors == sorted(errors, reverse=True) and errors[0] < found.rows[4].error / 2
+    assert found.remedy is None and "exact=" not in str(found)
 
 
 def test_refusals():
@@ -140,15 +208,24 @@ def test_refusals():
 def test_the_command_on_a_folder(kind, request_, tmp_path, capsys):
     small(kind, 1).save_pretrained(tmp_path)
     assert main(["compare", str(tmp_path)]) == 0
-    title, _, _, *rows = capsys.readouterr().out.splitlines()
+    title, _, head, *rows = capsys.readouterr().out.splitlines()
     assert request_ in title and [row.split()[0] for row in rows[:5]] == WAYS
     assert 0 < float(rows[4].split()[-1]) < 0.1
+    exported = [row.split() for row in rows[5:7] if "export" in row]
+    assert [row[0] for row in exported] == ["export", "int8+export"] * (kind in ("bert", "vit"))
+    assert all(float(row[-1]) < 0.1 for row in exported)
+    assert ("KL divergence" in head) == (kind not in ("bert", "vit"))
 
 
 @pytest.mark.large
-def test_the_command_on_a_name(capsys):
-    assert main(["compare", "sentence-transformers/all-MiniLM-L6-v2"]) == 0
-    assert "BertModel in float32, on one text of 128 tokens" in capsys.readouterr().out
+def test_the_command_on_a_name_with_texts_is_quiet_when_redirected(tmp_path):
+    (tmp_path / "own.txt").write_bytes("\ufeffOne text.\r\n\r\nAnother, über alles.\r\n".encode())
+    done = run_python(f"""
+        from dnnact._cli.commands import main
+        main(["compare", {MINILM!r}, "--texts", {str(tmp_path / "own.txt")!r}])
+    """)
+    assert "BertModel in float32, on the 2 texts of" in done.stdout and "int8+export" in done.stdout
+    assert [line for line in done.stderr.splitlines() if "HF Hub" not in line] == []
 
 
 def test_the_command_says_what_is_wrong_and_runs_no_code_of_a_repository(

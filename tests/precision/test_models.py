@@ -251,17 +251,83 @@ def test_minilm_on_real_text(precision, most):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize(
-    ("name", "most"), [("distilbert/distilgpt2", 0.02), (pretrained.SMOL, 0.01)]
-)
+@pytest.mark.parametrize("name", ["distilbert/distilgpt2", pretrained.SMOL])
 @torch.inference_mode()
-def test_a_language_model_with_its_tied_output_layer(name, most):
+def test_a_language_model_with_its_tied_output_layer(name):
     model = pretrained.load(name, transformers.AutoModelForCausalLM)
     x = pretrained.text_tokens(name, 4, 128)
     expected = model(x).logits
-    assert pretrained.divergence(dt.optimize(model, precision="int8")(x).logits, expected) < most
+    assert pretrained.divergence(dt.optimize(model, precision="int8")(x).logits, expected) < 0.01
     found = products()
-    assert {*found.values()} == {"int8"} and model.lm_head.weight.shape in found
-    dt.optimize(model.lm_head)
-    assert pretrained.divergence(model(x).logits, expected) < 0.01
-    assert products()[model.lm_head.weight.shape] is None
+    assert found.pop(model.lm_head.weight.shape) is None and {*found.values()} == {"int8"}
+    assert kinds_of(model)["Linear"].precisions["float16"] == 1
+
+
+class Words(nn.Module):
+    """Its inner layers are as wide as its table of positions is long."""
+
+    def __init__(self, is_tied):
+        super().__init__()
+        self.words, self.positions = nn.Embedding(300, 64), nn.Embedding(128, 64)
+        self.inner = nn.Sequential(
+            *(nn.Linear(*sizes) for sizes in [(64, 128), (128, 96), (96, 128), (128, 64)])
+        )
+        self.scores = nn.Linear(64, 300)
+        if is_tied:
+            self.scores.weight = self.words.weight
+
+    def forward(self, ids):
+        return self.scores(self.inner(self.words(ids) + self.positions(ids % 128)))
+
+
+def exported(model, **keywords):
+    return dt.export(model, (torch.ones(2, 5).long(),), dynamic_shapes=(None,), **keywords)
+
+
+def compiled_in_place(model, **keywords):
+    return dt.optimize(model, compile=True, **keywords)
+
+
+@pytest.mark.parametrize("is_tied", [False, True])
+@pytest.mark.parametrize("prepare", [dt.optimize, compiled, exported])
+@torch.no_grad()
+def test_int8_spares_an_output_layer_by_its_role(prepare, is_tied):
+    model, ids = Words(is_tied).eval(), torch.arange(10).view(2, 5)
+    expected, fast = model(ids), prepare(model, precision="int8")
+    assert relative_error(fast(ids), expected) < 0.03
+    entries = dnnact.cache_snapshot()["entries"]
+    (last,) = [own for own in entries if own["op"] == "linear" and own["shapes"][1] == (300, 64)]
+    assert (last["dtype"], last["dtypes"][1]) == ("float32", "float16")
+    assert [*products().values()].count("int8") == 4
+    if prepare is not exported:
+        assert kinds_of(fast)["Linear"].precisions == {"int8": 4, "float16": 1}
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype"), [(1e6, torch.float32), (1e-7, torch.float32), (1, torch.bfloat16)]
+)
+@pytest.mark.parametrize("prepare", [dt.optimize, compiled])
+@torch.no_grad()
+def test_an_output_layer_that_float16_would_harm_stays_as_it_is(prepare, size, dtype):
+    model, ids = Words(is_tied=False).eval().to(dtype), torch.arange(10).view(2, 5)
+    for parameter in model.scores.parameters():
+        parameter *= size
+    expected, fast = model(ids), prepare(model, precision="int8")
+    got = fast(ids)
+    assert got.dtype == dtype and relative_error(got.float(), expected.float()) < 0.03
+    assert "float16" not in kinds_of(fast)["Linear"].precisions
+
+
+@pytest.mark.parametrize("prepare", [dt.optimize, compiled_in_place, exported])
+@torch.no_grad()
+def test_exact_takes_names_and_patterns(prepare):
+    model = Words(is_tied=False).eval()
+    with pytest.raises(
+        ValueError, match="'socres', which matches no module; did you mean 'scores'"
+    ):
+        prepare(model, precision="int8", exact=["inner", "socres"])
+    with pytest.raises(TypeError, match="exact must be a list"):
+        prepare(model, precision="int8", exact="scores")
+    assert "forward" not in vars(model)
+    prepare(model, precision="int8", exact=["scores", "*.[12]"])(torch.ones(2, 5).long())
+    assert {shape for shape, precision in products().items() if precision} == {(128, 64), (64, 128)}

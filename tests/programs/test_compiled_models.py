@@ -86,7 +86,7 @@ def test_pythons_work_does_not_grow_with_the_depth(kind):
         )
         assert not any(row.fallbacks for row in summary.kinds)
         assert not {"linear", "addmm", "layer_norm", "rsqrt"} & {*summary.left_to_pytorch}
-    assert found[0] == found[1] and "attention" in operations()
+    assert found[0] == found[1] and "rounded_attention" in operations()
 
 
 @needs_transformers_5

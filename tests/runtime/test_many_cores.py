@@ -151,7 +151,7 @@ def test_cache_sizes_are_read_from_the_kernels_files(tmp_path):
 
 
 def test_cache_sizes_change_the_blocks_and_no_bits(set_cache_sizes):
-    x, weight = normal((700, 1600)), normal((70, 1600), seed=1)
+    x, weight = normal((700, 1600)), normal((700, 1600), seed=1)
     dnnact.configure(num_threads=2)
     results, splits = [], []
     for second_level in (1 << 19, 1 << 21):

@@ -130,6 +130,8 @@ def test_a_bar_shows_on_a_terminal_alone_and_ctrl_c_ends_the_work():
     done = run_python(f"""
         import os, pty, signal, sys, termios, threading, dnnact.text
         model, texts = dnnact.text.Embedder({str(EMBEDDER)!r}), ["many words " * 30] * 2_000_000
+        # A job that a shell starts in the background ignores the signal.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
         def interrupted(wait):
             threading.Thread(target=lambda: (wait(), os.kill(os.getpid(), signal.SIGINT))).start()

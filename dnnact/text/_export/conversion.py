@@ -18,7 +18,7 @@ from dnnact.text._batching import Results
 from dnnact.text._encoder import Encoder
 from dnnact.text._export.original import Original, describe_original
 from dnnact.text._tokens import Item
-from dnnact.torch._exact import modules_named
+from dnnact.torch._roles import modules_named
 
 # They show whether the tokens are the original's, whatever it does to spaces, capitals and scripts.
 _PROBES = (

@@ -19,6 +19,7 @@ from dnnact.torch._lowering.reading import OWNER, name_of, note_owners, owner_of
 from dnnact.torch._ops import frozen
 from dnnact.torch._ops.frozen import Freeze
 from dnnact.torch._ops.originals import is_foreign, places_of
+from dnnact.torch._roles import output_layers
 
 _PRODUCTS = ("linear", "addmm", "matmul", "conv1d", "conv2d", "conv3d")
 
@@ -85,7 +86,9 @@ def _find_freezes(parameters: Sequence[Tensor], freeze: Freeze | None) -> dict[i
     """By the id of each weight. Guards hold the graph to what this reads of their modules."""
     weights = {id(parameter) for parameter in parameters if parameter.dim() > 1}
     found: dict[int, Freeze] = {}
-    for traced in dynamo.traced_modules():
+    modules = list(dynamo.traced_modules())
+    spared = output_layers(traced.module for traced in modules) if freeze == "int8" else set()
+    for traced in modules:
         owned = weights.intersection(map(id, traced.module.parameters(recurse=False)))
         # A table has no say in the precision of an output layer that is tied to it.
         if not owned or isinstance(traced.module, nn.Embedding):
@@ -95,7 +98,8 @@ def _find_freezes(parameters: Sequence[Tensor], freeze: Freeze | None) -> dict[i
             dynamo.guard_attribute(traced, frozen.SETTING)
             wanted = frozen.freeze_of(traced.module)
         else:
-            wanted = not traced.module.training and freeze
+            wanted = "float16" if traced.module in spared else freeze
+            wanted = not traced.module.training and wanted
         for weight in owned:
             found[weight] = min(
                 found.get(weight, wanted), wanted, key=frozen.MOST_EXACT_FIRST.index

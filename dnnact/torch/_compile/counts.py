@@ -11,8 +11,8 @@ from torch import Tensor
 from dnnact.torch._ops.fallback import Record
 
 ATTRIBUTE = "_dnnact_records"
-# By the byte that a program gives for each of its frozen weights.
-_PRECISIONS = (None, None, "bfloat16", "int8")
+# By the byte that a program gives for each of its frozen weights. The first is not packed.
+_PRECISIONS = ("float16", None, "bfloat16", "int8")
 
 
 class Call(NamedTuple):

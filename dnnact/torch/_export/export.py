@@ -15,7 +15,6 @@ from dnnact._model.file import Contents
 from dnnact._model.model import Model
 from dnnact._types import Precision
 from dnnact.torch._compile import gate
-from dnnact.torch._exact import modules_named
 from dnnact.torch._export.axes import Axis, Freedom, free_axes
 from dnnact.torch._export.example import Example, flatten
 from dnnact.torch._export.programs import Constants, write_program
@@ -25,8 +24,9 @@ from dnnact.torch._layers.patch import check_model
 from dnnact.torch._lowering.reading import traced
 from dnnact.torch._lowering.values import plain
 from dnnact.torch._ops.dtypes import dtype_name
-from dnnact.torch._ops.frozen import Freeze
+from dnnact.torch._ops.frozen import MOST_EXACT_FIRST, Freeze
 from dnnact.torch._optimize import plain_copy
+from dnnact.torch._roles import spared_modules
 
 # The relative L2 errors that rounding explains, even in a deep model. A wrong program has about 1.
 _MOST_ERROR = 1e-3
@@ -34,6 +34,18 @@ _MOST_ERROR_IN_HALVES = 0.1
 _MOST_ERROR_UNDER_A_PRECISION = 0.5
 # Of integers and bools, since rounding may decide a tie.
 _MOST_DIFFERING = 0.02
+
+
+def _freezes(
+    module: nn.Module, precision: Precision | None, exact: Iterable[str]
+) -> dict[int, Freeze]:
+    """By each parameter's address. One that modules share gets the most exact of their settings."""
+    spared, found = spared_modules("export", module, precision, exact), dict[int, Freeze]()
+    for part in module.modules():
+        wanted = spared.get(part, precision) or True
+        for address in (own.data_ptr() for own in part.parameters(recurse=False)):
+            found[address] = min(found.get(address, wanted), wanted, key=MOST_EXACT_FIRST.index)
+    return found
 
 
 def _specs(names: Sequence[str], each: Sequence[Sequence[Tensor]]) -> list[dict[str, Any]]:
@@ -134,15 +146,13 @@ def export(
         raise TypeError(f"export: kwargs must be a dict, got {describe(kwargs)}")
     with gate.closed(), torch.inference_mode(False), torch.no_grad():
         module = plain_copy(getattr(model, "_orig_mod", model))
-        kept = modules_named("export", dict(module.named_modules(remove_duplicate=False)), exact)
-        exact_weights = {own.data_ptr() for part in kept for own in part.parameters()}
+        freezes = _freezes(module, precision, exact)
         example = Example(module, args, kwargs or {})
         free = free_axes(example, dynamic_shapes)
         traces = find_traces(module, example, free)
-    parameters = {parameter.data_ptr() for parameter in module.parameters()} - exact_weights
 
     def freeze_of(weight: Tensor) -> Freeze:
-        return (weight.data_ptr() in parameters and precision) or True
+        return freezes.get(weight.data_ptr(), True)
 
     with torch.no_grad():
         exported = _build(traces, example, free, precision, freeze_of)

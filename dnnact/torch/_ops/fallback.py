@@ -16,7 +16,7 @@ from torch.autograd.graph import disable_saved_tensors_hooks, saved_tensors_hook
 
 from dnnact import _core
 from dnnact._errors import UnsupportedError
-from dnnact._types import Precision
+from dnnact._types import Rounding
 from dnnact.torch import _private
 from dnnact.torch._ops.functions import apply, call_core
 from dnnact.torch._private import PLAIN_TYPES, is_intercepted, is_profiling
@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
     """Of a product. Without a `precision`, it ran in the result's dtype."""
 
     result: Tensor
-    precision: Precision | None
+    precision: Rounding | None
 
 
 @dataclass

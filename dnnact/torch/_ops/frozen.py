@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from dnnact import _core
 from dnnact._interop.packed import PackedWeight
-from dnnact._types import Array, Precision
+from dnnact._types import Array, Rounding
 
 # Whether a weight is frozen, or the precision at which it is.
-Freeze: TypeAlias = bool | Precision
-MOST_EXACT_FIRST: list[Freeze] = [False, True, "bfloat16", "int8"]
+Freeze: TypeAlias = bool | Rounding
+MOST_EXACT_FIRST: list[Freeze] = [False, True, "float16", "bfloat16", "int8"]
 # Of a module that has parameters of its own. It holds a Freeze.
 SETTING = "_dnnact_freeze"
 # On the first parameter, to die with it. A weak reference would make `swap_tensors` refuse.
@@ -29,9 +29,10 @@ _LEAST_COLUMNS, _LEAST_DEPTH = 16, 64
 class Copy(NamedTuple):
     """A packed weight, and the bias that goes with it unless the plain one does."""
 
-    weight: PackedWeight
+    # In float16 it is an array, which the kernels read where it lies.
+    weight: PackedWeight | Array
     bias: Tensor | None
-    precision: Precision | None
+    precision: Rounding | None
 
 
 class Notes(dict[Any, Any]):
@@ -95,9 +96,19 @@ class Derivation(NamedTuple):
         return found
 
 
-def packed(weight: Array, precision: Precision | None, bias: Tensor | None = None) -> Copy:
+def _suits_float16(weight: Array) -> bool:
+    """Whether it is float32, and would neither overflow nor lose its digits as subnormals."""
+    is_wider = str(weight.dtype).endswith("float32")
+    return bool(is_wider and 1e-3 < max(weight.max(), -weight.min()) < 6e4)
+
+
+def packed(weight: Array, precision: Rounding | None, bias: Tensor | None = None) -> Copy:
     """A weight that the precision cannot take stays exact. It may be too deep, or not finite."""
-    if precision:
+    if precision == "float16":
+        if _suits_float16(weight):
+            is_tensor = isinstance(weight, Tensor)
+            return Copy(weight.half() if is_tensor else weight.astype("float16"), bias, precision)
+    elif precision:
         with contextlib.suppress(TypeError, ValueError):
             return Copy(PackedWeight(weight, precision), bias, precision)
     return Copy(PackedWeight(weight), bias, None)
@@ -105,7 +116,7 @@ def packed(weight: Array, precision: Precision | None, bias: Tensor | None = Non
 
 @cache
 def packing(
-    precision: Precision | None, dtype: torch.dtype | None = None, transposes: bool = False
+    precision: Rounding | None, dtype: torch.dtype | None = None, transposes: bool = False
 ) -> Derivation:
     """Of one weight. `dtype` is autocast's."""
 
@@ -118,7 +129,7 @@ def packing(
 
 def precision_for(
     freeze: Freeze, shape: Sequence[int], dtype: torch.dtype | None, rounds_filters: bool
-) -> Precision | None:
+) -> Rounding | None:
     """Of a product's weight, or of a convolution's. `dtype` is autocast's."""
     if len(shape) > 2:
         # Rounding a depthwise layer's images takes longer than its products.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import sympy
 import torch
 
-from dnnact._types import Precision
+from dnnact._types import Rounding
 from dnnact.torch._lowering.builder import Builder, count_of
 from dnnact.torch._lowering.passes import rounding
 from dnnact.torch._lowering.passes.products import BIAS, WEIGHT, X, changed, is_product
@@ -49,7 +49,7 @@ def find_lasting(values: Sequence[Value]) -> dict[Value, Freeze | None]:
     return found
 
 
-def _precision(product: Value, freeze: Freeze, policy: Policy) -> Precision | None:
+def _precision(product: Value, freeze: Freeze, policy: Policy) -> Rounding | None:
     weight = product.inputs[WEIGHT]
     if weight.dtype is torch.float64:
         return None
@@ -107,7 +107,7 @@ def pack_weights(results: Sequence[Value], policy: Policy) -> None:
         for value in values
         if value.kind == "conv" and isinstance(lasting.get(value.inputs[WEIGHT]), str)
     }
-    groups: defaultdict[object, list[tuple[Value, Precision | None]]] = defaultdict(list)
+    groups: defaultdict[object, list[tuple[Value, Rounding | None]]] = defaultdict(list)
     for value in values:
         if not is_product(value) or 0 in value.inputs[WEIGHT].shape:
             continue

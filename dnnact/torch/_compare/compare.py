@@ -1,22 +1,26 @@
-"""`compare`: what each way to optimize a model gains and costs, on this machine."""
+"""`compare`: times each way on this machine, and measures its error."""
 
+import glob
 import statistics
 import time
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from dnnact._cache import words
 from dnnact._cache.cache import Cache
 from dnnact._errors import describe, import_extra
-from dnnact.torch._difference import difference, leaves_of
+from dnnact._model.model import Model
+from dnnact.torch._compare.difference import Difference, difference, leaves_of
+from dnnact.torch._compare.sensitivity import Findings, find_sensitive
+from dnnact.torch._compare.table import Comparison, Remedy, Way
+from dnnact.torch._export.export import export
 from dnnact.torch._layers.patch import check_model
 from dnnact.torch._optimize import optimize, plain_copy
 from dnnact.torch._private import is_profiling
+from dnnact.torch._roles import output_layers
 from dnnact.torch._summary import summary
 
 _SETTINGS: dict[str, dict[str, Any]] = {
@@ -29,61 +33,20 @@ _ROUNDS, _TURN_SECONDS, _MOST_CALLS = 5, 0.1, 200
 _PARTS_SHOWN = 5
 
 
-@dataclass(frozen=True)
-class Way:
-    """One row. The figures are None if it has failed, and the error also if eager has."""
-
-    way: str
-    seconds: float | None
-    first_seconds: float | None
-    error: float | None
-    failure: Exception | None
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """What `compare` found. Print it."""
-
-    rows: tuple[Way, ...]
-    # The name of the fastest way, the seconds of its call by part, and its counted fallbacks.
-    fastest: str | None
-    parts: dict[str, float]
-    fallbacks: dict[str, int]
-
-    def _cells(self, row: Way) -> str:
-        if row.seconds is None or row.first_seconds is None:
-            reason = str(row.failure).strip().partition("\n")[0][:200]
-            return f"failed with {type(row.failure).__name__}: {reason}"
-        eager = self.rows[0].seconds
-        gain = f"{eager / row.seconds:.2f}x" if eager else "-"
-        error = "-" if row.error is None else f"{row.error:.2g}"
-        seconds, first = words.duration(row.seconds), words.duration(row.first_seconds)
-        return f"{seconds:>9}{gain:>10}{first:>12}{error:>10}"
-
-    def __str__(self) -> str:
-        width = max(len(row.way) for row in self.rows) + 2
-        lines = [f"{'Way':<{width}}{'Time':>9}{'Speed-up':>10}{'First call':>12}{'Error':>10}"]
-        lines += [f"{row.way:<{width}}{self._cells(row)}" for row in self.rows]
-        if self.parts:
-            lines += ["", f"Where the time goes in {self.fastest}"]
-        total = sum(self.parts.values())
-        lines += [
-            f"{words.share(seconds, total):>8}  {name}" for name, seconds in self.parts.items()
-        ]
-        if self.fallbacks:
-            lines += ["", "Its calls fell back to PyTorch because"]
-        lines += [f"{count:>8}  {reason}" for reason, count in self.fallbacks.items()]
-        return "\n".join(map(words.printable, lines))
-
-    __repr__ = __str__
+class Task(NamedTuple):
+    timed: Callable[[Any], Any]
+    # Gives the results whose error counts, if those are not the timed ones.
+    scored: Callable[[Any], Any] | None = None
+    # Keywords for `export`, if both functions take an exported model too.
+    example: Mapping[str, Any] | None = None
 
 
 class _Trial:
-    def __init__(self, way: str, run: Callable[[Any], Any]) -> None:
-        self.way, self._run, self._cache = way, run, Cache()
+    def __init__(self, way: str, task: Task, exact: Sequence[str] = ()) -> None:
+        self.way, self.exact, self._task, self._cache = way, tuple(exact), task, Cache()
         self.times: list[float] = []
         self.failure: Exception | None = None
-        self.error: float | None = None
+        self.difference = Difference(None)
 
     def attempt(self, work: Callable[..., Any], *args: Any) -> Any:
         try:
@@ -96,16 +59,23 @@ class _Trial:
         torch.default_generator.manual_seed(0)  # so that each way samples alike
         with self._cache:
             start = time.perf_counter()
-            result = self._run(self.model)
+            result = self._task.timed(self.model)
             return time.perf_counter() - start, result
 
     def start(self, model: nn.Module) -> list[Any]:
-        name, _, compiles = self.way.partition("+")
-        self.model = plain_copy(model)
-        if name != "eager":
-            optimize(self.model, **_SETTINGS[name], compile=bool(compiles))
+        """Gives the results."""
+        name, _, ending = self.way.partition("+")
+        self.model: nn.Module | Model = plain_copy(model)
+        if "export" in (name, ending):
+            precision = _SETTINGS.get(name, {}).get("precision")
+            self.model = export(model, kwargs=self._task.example, precision=precision)
+        elif name != "eager":
+            optimize(self.model, **_SETTINGS[name], exact=self.exact, compile=bool(ending))
         self.first_seconds, result = self._call()
-        return [*leaves_of(result)]
+        if self._task.scored is None:
+            return [*leaves_of(result)]
+        with self._cache:
+            return [*leaves_of(self._task.scored(self.model))]
 
     def _times(self, seconds: float) -> list[float]:
         times = [self._call()[0]]
@@ -119,7 +89,10 @@ class _Trial:
     def row(self) -> Way:
         if self.failure:
             return Way(self.way, None, None, None, self.failure)
-        return Way(self.way, statistics.median(self.times), self.first_seconds, self.error, None)
+        error, *others = self.difference
+        return Way(
+            self.way, statistics.median(self.times), self.first_seconds, error, None, *others
+        )
 
     def parts(self) -> dict[str, float]:
         """The profiler slows Python down, so only PyTorch's own operations are taken from it."""
@@ -146,7 +119,7 @@ class _Trial:
 
     def fallbacks(self) -> dict[str, int]:
         found: Counter[str] = Counter()
-        for kind in summary(self.model).kinds:
+        for kind in summary(self.model).kinds if isinstance(self.model, nn.Module) else ():
             found.update({f"{why} ({kind.name})": count for why, count in kind.fallbacks.items()})
         return dict(found.most_common(_PARTS_SHOWN))
 
@@ -155,6 +128,8 @@ def compare(
     model: nn.Module, run: Callable[[Any], Any] | Tensor, *, compile: bool = False
 ) -> Comparison:
     """Time copies of the model in each way, in turns, and measure their errors against eager's.
+
+    It also looks for the layers that int8 harms most.
 
     Args:
         model: It is left as it is. The copies are in eval mode, and share its parameters' memory.
@@ -173,20 +148,56 @@ def compare(
         raise TypeError(f"compare: compile must be True or False, got {describe(compile)}")
     # A model may write to its input.
     call = (lambda own: own(run.clone())) if isinstance(run, Tensor) else run
+    return run_comparison(model, Task(call), compile)
+
+
+def _find_remedy(
+    model: nn.Module, task: Task, exact: list[Any], int8: _Trial, bar: Any
+) -> tuple[Findings, _Trial | None]:
+    vocabularies = {layer.out_features for layer in output_layers(model.modules())}
+
+    def measure(own: nn.Module) -> Difference:
+        bar.total += 1
+        torch.default_generator.manual_seed(0)
+        with Cache():
+            found = difference([*leaves_of((task.scored or task.timed)(own))], exact, vocabularies)
+        bar.update()
+        return found
+
+    bar.set_description("sensitive layers")
+    findings = find_sensitive(model, measure, int8.difference)
+    if not findings.culprits:
+        return findings, None
+    trial = _Trial("int8", task, [glob.escape(name) for name in findings.culprits])
+    trial.difference = difference(trial.start(model), exact, vocabularies)
+    bar.total += _ROUNDS
+    return findings, trial if trial.difference.figure < int8.difference.figure else None
+
+
+def run_comparison(model: nn.Module, task: Task, compile: bool) -> Comparison:
     ways = ["eager", *_SETTINGS, *(f"{name}+compile" for name in _SETTINGS if compile)]
-    trials, exact = [_Trial(way, call) for way in ways], None
+    ways += [] if task.example is None else ["export", "int8+export"]
+    trials, exact = [_Trial(way, task) for way in ways], None
+    vocabularies = {layer.out_features for layer in output_layers(model.modules())}
     progress = import_extra("tqdm", "torch").tqdm
-    bar = progress(total=len(ways) * (1 + _ROUNDS), unit="turn", leave=False)
+    # It shows only on a terminal.
+    bar = progress(total=len(ways) * (1 + _ROUNDS), unit="turn", leave=False, disable=None)
     with bar, torch.no_grad(), torch.random.fork_rng(devices=[]):
         for trial in trials:
             bar.set_description(trial.way)
             leaves = trial.attempt(trial.start, model)
             exact = leaves if trial is trials[0] else exact
             if leaves is not None and exact is not None:
-                trial.error = trial.attempt(difference, leaves, exact)
+                found = trial.attempt(difference, leaves, exact, vocabularies)
+                trial.difference = found or trial.difference
             bar.update()
+        int8, findings, mended = trials[ways.index("int8")], Findings((), ()), None
+        if exact is not None:
+            found = int8.attempt(_find_remedy, model, task, exact, int8, bar)
+            findings, mended = found or (findings, None)
+        timed = trials + ([mended] if mended else [])
         for shift in range(_ROUNDS):
-            for trial in trials[shift:] + trials[:shift]:
+            for trial in timed[shift:] + timed[:shift]:
                 bar.set_description(trial.way)
                 trial.attempt(trial.take_turn)
                 bar.update()
@@ -194,5 +205,9 @@ def compare(
         working = [trial for trial in trials if not trial.failure]
         if not working:
             return Comparison(rows, None, {}, {})
+        remedy = None
+        if mended and not (mended.failure or int8.failure):
+            remedy = Remedy(mended.exact, mended.row())
         best = min(working, key=lambda trial: statistics.median(trial.times))
-        return Comparison(rows, best.way, best.attempt(best.parts) or {}, best.fallbacks())
+        parts = best.attempt(best.parts) or {}
+        return Comparison(rows, best.way, parts, best.fallbacks(), findings.layers, remedy)

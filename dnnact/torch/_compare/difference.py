@@ -1,14 +1,35 @@
 """How far one run's results are from another's, whatever a library has wrapped them in."""
 
 import dataclasses
+import math
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+
+_ROWS_AT_ONCE = 256
+
+
+class Difference(NamedTuple):
+    error: float | None
+    agreement: float | None = None
+    worst_cosine: float | None = None
+    divergence: float | None = None
+
+    @property
+    def figure(self) -> float:
+        """The one that matters most. A relative error says little of a language model."""
+        figure = (self.error or 0) if self.divergence is None else self.divergence
+        return math.inf if math.isnan(figure) else figure
+
+    @property
+    def harm(self) -> float:
+        """That of independent errors adds up."""
+        return self.figure if self.divergence is not None else self.figure * self.figure
 
 
 def leaves_of(result: Any) -> Iterator[Any]:
@@ -56,7 +77,7 @@ def _count_differences(got: Any, exact: Any) -> tuple[int, int]:
     return max(sizes) - int((got[common] == exact[common]).sum()), max(sizes)
 
 
-def difference(got: list[Any], exact: list[Any]) -> float | None:
+def error_of(got: list[Any], exact: list[Any]) -> float | None:
     """The relative L2 error of the floats, or else the share of values that differ."""
     own, true = _floats(got), _floats(exact)
     if true and [x.shape for x in own] == [x.shape for x in true]:
@@ -64,3 +85,43 @@ def difference(got: list[Any], exact: list[Any]) -> float | None:
     counts = [_count_differences(*pair) for pair in zip_longest(got, exact)]
     total = sum(count for _, count in counts)
     return sum(count for count, _ in counts) / total if total else None
+
+
+def _row_pairs(got: list[Tensor], exact: list[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+    """Matrices of a few rows at a time, since a language model's are long."""
+    for own, true in zip(got, exact, strict=True):
+        if true.dim() > 0 and true.shape[-1] > 1 and true.numel():
+            parts = (x.reshape(-1, x.shape[-1]).split(_ROWS_AT_ONCE) for x in (own, true))
+            yield from ((a.double(), b.double()) for a, b in zip(*parts, strict=True))
+
+
+def _cosines(own: Tensor, true: Tensor) -> Tensor:
+    is_same = (own == true) | (own.isnan() & true.isnan())
+    # Masked logits are left out.
+    own, true = (x.masked_fill(is_same & ~true.isfinite(), 0) for x in (own, true))
+    cosines: Tensor = (own * true).sum(1) / (own.norm(dim=1) * true.norm(dim=1)).clamp(min=1e-300)
+    return cosines.masked_fill(is_same.all(1), 1)
+
+
+def _divergences(own: Tensor, true: Tensor) -> Tensor:
+    own, true = own.log_softmax(1), true.log_softmax(1)
+    return (true.exp() * (true - own)).masked_fill(true.isneginf(), 0).sum(1)
+
+
+def difference(got: list[Any], exact: list[Any], vocabularies: Collection[int] = ()) -> Difference:
+    """A row lies along a result's last axis. One as long as a vocabulary holds logits."""
+    own, true = _floats(got), _floats(exact)
+    if [x.shape for x in own] != [x.shape for x in true]:
+        return Difference(error_of(got, exact))
+    agrees, cosines, divergences = list[Tensor](), list[Tensor](), list[Tensor]()
+    for rows, true_rows in _row_pairs(own, true):
+        agrees.append(rows.argmax(1) == true_rows.argmax(1))
+        cosines.append(_cosines(rows, true_rows))
+        if rows.shape[1] in vocabularies:
+            divergences.append(_divergences(rows, true_rows))
+    return Difference(
+        error_of(got, exact),
+        float(torch.cat(agrees).double().mean()) if agrees else None,
+        float(torch.cat(cosines).min()) if cosines else None,
+        float(torch.cat(divergences).mean()) if divergences else None,
+    )

@@ -1,0 +1,1 @@
+"""`compare`: what each way to run a model gains and costs."""
