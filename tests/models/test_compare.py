@@ -138,6 +138,11 @@ class Residual(nn.Sequential):
         return x + super().forward(x) / 4
 
 
+class Sine(nn.Module):
+    def forward(self, x):
+        return x.sin()
+
+
 def deep_network():
     torch.manual_seed(0)
     blocks = (Residual(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64)) for _ in range(32))
@@ -154,7 +159,7 @@ def test_a_planted_layer_is_found_in_a_few_runs(is_hidden):
         block[0].bias += 100_000
         block[1] = nn.BatchNorm1d(64)
         block[1].running_mean += 100_000
-        block[2] = nn.Tanh()
+        block[2] = Sine()
     else:
         # A huge channel that it ignores uses up the range of its input.
         block[0].bias[5], block[2].weight[:, 5] = 300, 0
