@@ -1,12 +1,20 @@
 """Fast, accurate products and elementwise operations, with a primitive and memory cache."""
 
+import contextlib as _contextlib
+import ctypes as _ctypes
 import importlib as _importlib
+import os as _os
 import pkgutil as _pkgutil
 import sys as _sys
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 # Inside a checkout this folder hides the installed package, which holds the compiled core.
 __path__ = _pkgutil.extend_path(__path__, __name__)
+# A wheel carries OpenMP for systems that lack it. A process gets one library of that name, and
+# other packages may need the system's, which can be newer. So that one goes first.
+if any(_os.path.exists(f"{_folder}/libgomp.so.1") for _folder in __path__):
+    with _contextlib.suppress(OSError):
+        _ctypes.CDLL("libgomp.so.1")
 try:
     _importlib.import_module("dnnact._core")
 except ModuleNotFoundError as _error:

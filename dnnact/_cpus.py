@@ -1,7 +1,6 @@
 """How many CPUs this process may really use, and the sizes of their caches."""
 
 import math
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -33,8 +32,7 @@ def _quotas(root: Path) -> Iterator[float]:
 
 def usable_cpus(root: Path = Path("/")) -> int:
     """The least of the affinity mask, the cgroup quotas and OMP_NUM_THREADS."""
-    allowed = _core.cpus_before_pinning() or len(os.sched_getaffinity(0))
-    limits = [allowed, *map(math.ceil, _quotas(root))]
+    limits = [len(_core.allowed_cpus()), *map(math.ceil, _quotas(root))]
     asked = variable("OMP_NUM_THREADS").partition(",")[0].strip()
     if asked.isdecimal() and int(asked) > 0:
         limits.append(int(asked))
@@ -43,7 +41,7 @@ def usable_cpus(root: Path = Path("/")) -> int:
 
 def cache_sizes(root: Path = Path("/")) -> tuple[int, int]:
     """The bytes of the second and third levels, or 0. The C library misreads some machines'."""
-    folder = root / f"sys/devices/system/cpu/cpu{min(os.sched_getaffinity(0))}/cache"
+    folder = root / f"sys/devices/system/cpu/cpu{_core.allowed_cpus()[0]}/cache"
     sizes = {
         _read(cache / "level").strip(): _read(cache / "size").strip().removesuffix("K")
         for cache in folder.glob("index*")

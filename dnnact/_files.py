@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-_ACCESS_LIST = "system.posix_acl_access"
+from dnnact import _core
 
 
 def _copy_access(original: Path, descriptor: int) -> None:
@@ -16,8 +16,7 @@ def _copy_access(original: Path, descriptor: int) -> None:
     for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
         with suppress(OSError):
             os.fchown(descriptor, owner, group)
-    with suppress(OSError):  # most files have none
-        os.setxattr(descriptor, _ACCESS_LIST, os.getxattr(original, _ACCESS_LIST))
+    _core.copy_access_list(os.fsencode(original), descriptor)
     os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
 
 

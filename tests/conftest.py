@@ -1,3 +1,4 @@
+import importlib.util
 import logging
 import os
 import subprocess
@@ -19,6 +20,9 @@ CPU_BACKENDS = ["simd", "onednn"] if HAS_ONEDNN else ["simd"]
 ON_GPU = os.environ.get("DNNACT_TEST_GPU") == "1"
 CUDA = "cuda-gpu" if ON_GPU else "cuda-emulated"
 needs_onednn = pytest.mark.skipif(not HAS_ONEDNN, reason="this build has no oneDNN")
+needs_openmp = pytest.mark.skipif(not _core.has_openmp(), reason="this build has no OpenMP")
+needs_linux = pytest.mark.skipif(_core.system_layer() != "linux", reason="this build is portable")
+needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="no PyTorch")
 
 hypothesis.settings.register_profile(
     "seeded",

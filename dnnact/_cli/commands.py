@@ -44,6 +44,8 @@ def _info(_: argparse.Namespace) -> None:
         "backends": f"{', '.join(dnnact.available_backends())} (default: {settings['backend']})",
         "isa": f"{_core.isa()} (this CPU runs {', '.join(_core.supported_isas())})",
         "oneDNN": _core.onednn_version() or "not in this build",
+        "OpenMP": "yes" if _core.has_openmp() else "not in this build",
+        "system": _core.system_layer(),
         "cuda": cuda,
         "threads": _core.usable_threads(),
         "cache size": settings["cache_size"],

@@ -8,7 +8,6 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrize
 
-from dnnact import _core
 from dnnact._settings import configure
 from dnnact.torch._compile import counts
 from dnnact.torch._compile.counts import Counts, Totals
@@ -86,13 +85,9 @@ def _why_not_parameters(module: nn.Module) -> str | None:
         return "its parameters are of a tensor subclass"
     if not all(parameter.is_cpu for parameter in parameters):
         return "it is not on the CPU"
-    chosen = configure()["backend"]
-    if isinstance(module, _CONVOLUTIONS):
-        if not _core.onednn_version() or module.weight.dtype is torch.float64:
-            return "convolutions need oneDNN, and a dtype other than float64"
-        if chosen == "simd":
-            return "backend 'simd' has no convolution"
-    return "backend 'cuda' lacks it" if chosen == "cuda" else None
+    if isinstance(module, _CONVOLUTIONS) and module.weight.dtype is torch.float64:
+        return "dnnact has no float64 convolution"
+    return "backend 'cuda' lacks it" if configure()["backend"] == "cuda" else None
 
 
 def _why_not(module: nn.Module) -> str | None:

@@ -20,7 +20,9 @@ def onednn_requirements(settings: Mapping[str, Any] | None = None) -> list[str]:
     given += [os.environ.get(name, "") for name in ("SKBUILD_CMAKE_DEFINE", "CMAKE_ARGS")]
     choice = [*re.findall(r"DNNACT_ONEDNN(?::\w+)?=(\w+)", " ".join(given)), "auto"][0].lower()
     has_wheels = (platform.machine(), platform.libc_ver()[0]) == ("x86_64", "glibc")
-    return ["patchelf"] * (choice != "off") + WHEELS * (choice == "auto" and has_wheels)
+    if choice == "off" or platform.system() != "Linux":
+        return []
+    return ["patchelf", *WHEELS] if choice == "auto" and has_wheels else ["patchelf"]
 
 
 def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:

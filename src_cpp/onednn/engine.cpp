@@ -2,9 +2,9 @@
 
 #include "base/errors.h"
 #include "onednn/library.h"
-#include "runtime/address_space.h"
 #include "runtime/locks.h"
-#include "runtime/openmp.h"
+#include "runtime/openmp/openmp.h"
+#include "runtime/os/address_space.h"
 #include "runtime/pool.h"
 
 namespace dnnact::onednn {

@@ -1,7 +1,10 @@
 # Finds oneDNN 3.x and puts a copy in the wheel under a private soname. PaddlePaddle ships its own
 # libdnnl.so.3, and whichever of two such libraries loads second dies on a missing symbol.
 
-string(TOLOWER "${DNNACT_ONEDNN}" DNNACT_ONEDNN)
+if(NOT OpenMP_CXX_FOUND AND DNNACT_ONEDNN STREQUAL "system")
+  message(FATAL_ERROR "oneDNN needs OpenMP, which this build lacks")
+endif()
+
 if(DNNACT_ONEDNN STREQUAL "auto")
   # The PyPI packages install beside site-packages, in a prefix that pip chooses.
   execute_process(
@@ -11,7 +14,7 @@ print(os.path.normpath(d.locate_file('../../..')))"
     OUTPUT_VARIABLE pypi_prefix OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 endif()
 
-if(NOT DNNACT_ONEDNN STREQUAL "off")
+if(OpenMP_CXX_FOUND AND NOT DNNACT_ONEDNN STREQUAL "off")
   find_path(onednn_include oneapi/dnnl/dnnl_version.h HINTS ${pypi_prefix}/include NO_CACHE)
   find_library(onednn_library NAMES libdnnl.so.3 HINTS ${pypi_prefix}/lib NO_CACHE)
 endif()
@@ -23,6 +26,14 @@ if(NOT onednn_include OR NOT onednn_library)
   message(WARNING "Building without oneDNN 3.x: the onednn backend will be missing")
   target_sources(core PRIVATE ${onednn_stand_ins})
   return()
+endif()
+
+# Under any other threading, oneDNN would start threads of its own inside dnnact's tasks.
+file(STRINGS ${onednn_include}/oneapi/dnnl/dnnl_config.h threading
+     REGEX "define DNNL_CPU_THREADING_RUNTIME")
+if(NOT threading MATCHES "DNNL_RUNTIME_(OMP|SEQ)")
+  message(FATAL_ERROR "${onednn_library} must be built for OpenMP or for one thread. Install such "
+                      "a build, or set DNNACT_ONEDNN=off")
 endif()
 
 find_program(patchelf patchelf REQUIRED NO_CACHE)

@@ -1,11 +1,10 @@
 #include "program/prepare.h"
 
-#include <unistd.h>
-
 #include <cmath>
 #include <string_view>
 
 #include "ops/product/packed_weight.h"
+#include "runtime/os/os.h"
 
 namespace dnnact::program {
 namespace {
@@ -27,8 +26,7 @@ Executables::Signature signature_of(const Planner::Given& given) {
 }
 
 double machine_bytes() {
-  static const double bytes =
-      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  static const auto bytes = static_cast<double>(os::memory_bytes());
   return bytes;
 }
 

@@ -1,6 +1,6 @@
 #include "python/interpreter.h"
 
-#include "runtime/openmp.h"
+#include "runtime/openmp/openmp.h"
 
 namespace dnnact::python {
 namespace {
@@ -40,8 +40,9 @@ void follow_torch() {
   if (has_asked) return;
   const py::object ask = py::getattr(torch, "get_num_threads", py::none());
   if (ask.is_none()) return;  // its import has not got that far
-  const openmp::NeverRaised keeps_lower_limit;
+  const int limit = openmp::lowered_thread_limit();
   call(ask);
+  openmp::keep_limit(limit);
   has_asked = true;
 }
 

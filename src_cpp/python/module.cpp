@@ -13,9 +13,10 @@
 #include "python/parameters.h"
 #include "python/program.h"
 #include "python/torch.h"
-#include "runtime/affinity.h"
 #include "runtime/cache_sizes.h"
 #include "runtime/isa.h"
+#include "runtime/openmp/openmp.h"
+#include "runtime/os/os.h"
 #include "runtime/team.h"
 
 namespace dnnact::python {
@@ -105,10 +106,10 @@ void bind_machine(py::module_& module) {
     follow_torch();
     return usable_threads();
   });
-  module.def("cpus_before_pinning", [] {
-    const std::optional<cpu_set_t> cpus = cpus_before_pinning();
-    return cpus ? CPU_COUNT(&*cpus) : 0;
-  });
+  module.def("allowed_cpus", openmp::cpus_before_pinning);
+  module.def("has_openmp", openmp::is_present);
+  module.def("system_layer", os::name);
+  module.def("copy_access_list", os::copy_access_list);
   module.def("set_cache_sizes", set_cache_sizes);
   module.def("splits_during", [](py::handle work) {
     const Team::Log log;

@@ -1,17 +1,15 @@
 #include "runtime/helpers.h"
 
-#include <linux/futex.h>
 #include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <csignal>
 #include <memory>
 #include <vector>
 
-#include "runtime/address_space.h"
-#include "runtime/affinity.h"
+#include "runtime/openmp/openmp.h"
+#include "runtime/os/address_space.h"
+#include "runtime/os/os.h"
 
 namespace dnnact::helpers {
 namespace {
@@ -29,7 +27,7 @@ constexpr auto kBeforeYielding = 20us;
 // The C library aborts if a new thread cannot allocate its thread-local variables.
 constexpr size_t kSpareBytes = size_t{16} << 20;
 
-// NOLINTNEXTLINE(performance-enum-size): a futex is an int
+// NOLINTNEXTLINE(performance-enum-size): a Waitable holds an int
 enum State : int { kIdle, kAsleep, kInvited, kWorking, kAwaited, kDismissed };
 
 void relax() {
@@ -45,14 +43,16 @@ class alignas(64) Helper {
   explicit Helper(int index) : index_(index) {}
 
   bool start() {
+    // Allocating may throw, which must not happen once the thread runs.
+    const std::vector<int> cpus = openmp::cpus_before_pinning();
+    const bool is_pinned = cpus != os::own_cpus();
     const auto body = [](void* self) -> void* {
       static_cast<Helper*>(self)->serve();
       return nullptr;
     };
     if (!start_thread(thread_, body, this)) return false;
-    pthread_setname_np(thread_, "dnnact");
-    if (const std::optional<cpu_set_t> cpus = cpus_before_pinning())
-      pthread_setaffinity_np(thread_, sizeof *cpus, &*cpus);
+    os::set_name(thread_, "dnnact");
+    if (is_pinned) os::set_cpus(thread_, cpus);
     return true;
   }
 
@@ -65,12 +65,12 @@ class alignas(64) Helper {
   void release() {
     if (change(kInvited, kIdle)) return move_off_this_core();
     if (leaves(kWorking, kCallerPolls)) return;
-    if (change(kWorking, kAwaited)) sleep_while(kAwaited);
+    if (change(kWorking, kAwaited)) os::sleep_while(state_, kAwaited);
   }
 
   std::chrono::nanoseconds cpu_time() const {
-    clockid_t clock{};
-    return pthread_getcpuclockid(thread_, &clock) == 0 ? read_clock(clock) : 0ns;
+    const std::optional<clockid_t> clock = os::cpu_clock_of(thread_);
+    return clock ? read_clock(*clock) : 0ns;
   }
 
   void stop() {
@@ -80,12 +80,12 @@ class alignas(64) Helper {
 
  private:
   void serve() {
-    while (state_ != kDismissed) {
+    while (state_.value != kDismissed) {
       if (change(kInvited, kWorking)) {
         (*work_)(index_);
-        if (state_.exchange(kIdle) == kAwaited) futex(FUTEX_WAKE_PRIVATE, 1);
+        if (state_.value.exchange(kIdle) == kAwaited) os::wake(state_);
       } else if (!leaves(kIdle, kHelperPolls) && change(kIdle, kAsleep)) {
-        sleep_while(kAsleep);
+        os::sleep_while(state_, kAsleep);
       }
     }
   }
@@ -96,37 +96,28 @@ class alignas(64) Helper {
     const Clock::time_point now = Clock::now();
     if (now < next_move_) return;
     next_move_ = now + kBetweenMoves;
-    cpu_set_t allowed;
-    if (pthread_getaffinity_np(thread_, sizeof allowed, &allowed) != 0) return;
-    cpu_set_t others = allowed;
-    CPU_CLR(sched_getcpu(), &others);
-    if (pthread_setaffinity_np(thread_, sizeof others, &others) == 0)
-      pthread_setaffinity_np(thread_, sizeof allowed, &allowed);
+    os::move_off_this_cpu(thread_);
   }
 
   // Polls, and keeps offering the core to any thread that has real work.
   bool leaves(State state, Clock::duration patience) const {
-    if (state_.load(std::memory_order_acquire) != state) return true;
+    if (state_.value.load(std::memory_order_acquire) != state) return true;
     const Clock::time_point start = Clock::now();
     for (Clock::duration waited{}; waited < patience; waited = Clock::now() - start) {
       if (waited > kBeforeYielding) sched_yield();
       for (int i = 0; i < 64; ++i, relax()) {
-        if (state_.load(std::memory_order_acquire) != state) return true;
+        if (state_.value.load(std::memory_order_acquire) != state) return true;
       }
     }
     return false;
   }
 
-  bool change(int from, State to) { return state_.compare_exchange_strong(from, to); }
+  bool change(int from, State to) { return state_.value.compare_exchange_strong(from, to); }
   void tell(State state) {
-    if (state_.exchange(state) == kAsleep) futex(FUTEX_WAKE_PRIVATE, 1);
+    if (state_.value.exchange(state) == kAsleep) os::wake(state_);
   }
-  void sleep_while(State state) {
-    while (state_ == state) futex(FUTEX_WAIT_PRIVATE, state);
-  }
-  void futex(int operation, int value) { syscall(SYS_futex, &state_, operation, value, nullptr); }
 
-  std::atomic<int> state_{kIdle};
+  os::Waitable state_{kIdle};
   const Work* work_ = nullptr;
   const int index_;
   pthread_t thread_{};

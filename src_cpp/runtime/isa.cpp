@@ -2,13 +2,12 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
-#else
-#include <sys/auxv.h>
 #endif
 
 #include <algorithm>
 
 #include "base/errors.h"
+#include "runtime/os/os.h"
 
 namespace dnnact {
 namespace {
@@ -49,8 +48,7 @@ constexpr Cap kCaps[] = {{"sse2", Isa::kBaseline, false},
                          {"avx512_novnni", Isa::kAvx512, false},
                          {"avx512", Isa::kAvx512, true}};
 #else
-constexpr Candidate kCandidates[] = {
-    {"neon", [] { return true; }, [] { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }}};
+constexpr Candidate kCandidates[] = {{"neon", [] { return true; }, os::has_arm_dot_products}};
 constexpr Cap kCaps[] = {{"neon_nodot", Isa::kBaseline, false}, {"neon", Isa::kBaseline, true}};
 #endif
 

@@ -1,8 +1,6 @@
 #include "runtime/pool.h"
 
-#include <malloc.h>
 #include <sys/mman.h>
-#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -20,6 +18,7 @@
 #include "runtime/helpers.h"
 #include "runtime/locks.h"
 #include "runtime/meter.h"
+#include "runtime/os/os.h"
 
 namespace dnnact::pool {
 namespace {
@@ -75,8 +74,8 @@ size_t size_class(size_t bytes) {
 
 // With overcommit, mmap may grant more than could ever be touched, and touching it would kill us.
 bool could_ever_fit(size_t bytes) {
-  struct sysinfo info{};
-  return sysinfo(&info) != 0 || bytes / info.mem_unit <= info.totalram + info.totalswap;
+  const size_t memory = os::memory_bytes();
+  return bytes <= memory || bytes - memory <= os::swap_bytes();
 }
 
 // Arrays that all start on a huge page's boundary fight over the same cache sets, which can triple
@@ -99,7 +98,7 @@ char* allocate(size_t capacity) {
   char* start = static_cast<char*>(mapped) + lead;
   if (lead > 0) munmap(mapped, lead);
   munmap(start + length, kHugePage - lead);
-  madvise(start, length, MADV_HUGEPAGE);
+  os::advise_huge_pages(start, length);
   return start + stagger;
 }
 
@@ -144,9 +143,7 @@ void* sweep(void* argument) {
       if (buffer.sweeps < before && buffer.capacity < kHugePage) from_heap += buffer.capacity;
       return buffer.sweeps < before;
     });
-#ifdef __GLIBC__
-    if (from_heap >= kLeastSwept) malloc_trim(0);
-#endif
+    if (from_heap >= kLeastSwept) os::trim_heap();
     lock.lock();
     if (pool.by_age.empty()) break;
   }

@@ -8,7 +8,7 @@
 
 #include "runtime/helpers.h"
 #include "runtime/meter.h"
-#include "runtime/openmp.h"
+#include "runtime/openmp/openmp.h"
 
 namespace dnnact {
 namespace {

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import struct
 import warnings
 
 import numpy as np
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dnnact
-from tests.conftest import ROOT, needs_onednn, run_python
+from tests.conftest import ROOT, needs_linux, needs_onednn, run_python
 from tests.support.rules import BFLOAT16, normal
 
 # Written by release 0.1.0. It must never change, and must always open.
@@ -141,6 +142,21 @@ def test_saving_keeps_the_owner_and_the_mode(mode, tmp_path):
     status = path.stat()
     assert (status.st_uid, status.st_gid, status.st_mode & 0o7777) == (*owner, mode)
     assert dnnact.warm_up(path) == 0
+
+
+@needs_linux
+def test_a_replaced_file_keeps_its_access_list(tmp_path):
+    path, name = tmp_path / "m.json", "system.posix_acl_access"
+    path.write_text("old")
+    # The owner may write and user 4321 may read. The group and the others get nothing.
+    entries = [(1, 6, -1), (2, 4, 4321), (4, 0, -1), (16, 4, -1), (32, 0, -1)]
+    access = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *own) for own in entries)
+    try:
+        os.setxattr(path, name, access)
+    except OSError:
+        pytest.skip("this file system has no access lists")
+    dnnact.save_manifest(path)
+    assert os.getxattr(path, name) == access and dnnact.warm_up(path) == 0
 
 
 def test_an_interrupted_save_leaves_the_old_file(tmp_path, monkeypatch):

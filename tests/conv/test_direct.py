@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dnnact
-from dnnact import UnsupportedError, _core
+from dnnact import _core
 from tests.conftest import needs_onednn
 from tests.support.convolutions import Convolution, channels_last, check_backward, check_forward
 from tests.support.layouts import fenced, gaps_are_untouched, relaid
@@ -166,7 +166,7 @@ def test_a_depthwise_layer_reads_bfloat16(activation):
 
 
 @needs_onednn
-def test_simd_by_name_never_runs_onednn():
+def test_auto_leaves_the_rest_to_onednn():
     x, weight = channels_last(normal((1, 8, 6, 6))), normal((16, 8, 1, 1))
     packed = dnnact.pack(weight)
     for arguments, options in [
@@ -176,9 +176,5 @@ def test_simd_by_name_never_runs_onednn():
         ((x, packed), {"stride": 2}),
         ((x, dnnact.pack(weight[:15])), {}),
     ]:
-        with pytest.raises(UnsupportedError, match="'simd' has no convolution of this kind"):
-            dnnact.conv(*arguments, **options, backend="simd")
         assert dnnact.explain("conv", *arguments, **options).backend == "onednn"
-    y = dnnact.conv(x, packed, backend="simd")
-    with pytest.raises(UnsupportedError, match="'simd' has no backward pass"):
-        dnnact.conv_backward(y, x, packed, backend="simd")
+        assert dnnact.explain("conv", *arguments, **options, backend="simd").backend == "simd"

@@ -7,7 +7,13 @@ import pytest
 
 import dnnact
 from tests.conftest import needs_onednn, run_python
-from tests.support.convolutions import Convolution, channels_last, check_backward, check_forward
+from tests.support.convolutions import (
+    MOSTLY_ZEROS,
+    Convolution,
+    channels_last,
+    check_backward,
+    check_forward,
+)
 from tests.support.rules import BFLOAT16, normal
 
 pytestmark = needs_onednn
@@ -44,18 +50,7 @@ def test_short_axes(rank, axis, channels):
 
 @pytest.mark.parametrize("given_as", [np.asarray, dnnact.pack])
 @pytest.mark.parametrize("dtype", [np.float32, BFLOAT16], ids=str)
-@pytest.mark.parametrize(
-    ("x_shape", "weight_shape", "options"),
-    [
-        ((1, 16, 8, 8), (16, 16, 3, 3), {"padding": 200, "dilation": 200}),
-        ((2, 64, 33, 33), (32, 64, 3, 3), {"padding": 36, "dilation": 36}),
-        ((2, 96, 33, 33), (64, 96, 3, 3), {"padding": 24, "dilation": 24}),
-        ((1, 32, 5, 6), (32, 8, 3, 2), {"padding": (90, 70), "stride": (2, 3), "groups": 4}),
-        ((3, 24, 9), (20, 24, 4), {"padding": 5000, "dilation": 1700, "stride": 3}),
-        ((1, 24, 2), (20, 24, 2), {"padding": 3000, "dilation": 5999, "stride": 3}),
-        ((1, 16, 3, 4, 5), (16, 16, 3, 3, 3), {"padding": 20, "dilation": (20, 19, 18)}),
-    ],
-)
+@pytest.mark.parametrize(("x_shape", "weight_shape", "options"), MOSTLY_ZEROS)
 def test_taps_that_mostly_fall_on_zeros(x_shape, weight_shape, options, dtype, given_as):
     check_all_passes(x_shape, weight_shape, dtype, given_as, **options)
 

@@ -37,14 +37,11 @@ def ones(*shape):
         ({"bias": ones(4)}, ValueError, r"bias has shape \(4,\), but weight"),
         ({"residual": ones(2, 6, 8, 8)}, ValueError, r"the result has shape \(2, 6, 6, 6\)"),
         ({"bias": np.ones(6)}, UnsupportedError, "no float64"),
-        ({"backend": "simd"}, UnsupportedError, "'simd' has no convolution"),
         ({"backend": "cuda"}, UnsupportedError, "CPU only"),
         pytest.param(
             {"x": ones(1, 4, 4, 2**30)}, UnsupportedError, "too large", marks=needs_onednn
         ),
-        pytest.param(
-            {"x": ones(2**40, 4, 8, 8)}, MemoryError, "cannot allocate", marks=needs_onednn
-        ),
+        ({"x": ones(2**40, 4, 8, 8)}, MemoryError, "cannot allocate"),
     ],
 )
 def test_refusals(changes, error, words):
@@ -56,4 +53,4 @@ def test_refusals(changes, error, words):
 @pytest.mark.skipif(HAS_ONEDNN, reason="this build has oneDNN")
 def test_a_build_without_onednn_says_so():
     with pytest.raises(UnsupportedError, match="no oneDNN"):
-        dnnact.conv(ones(1, 1, 3), ones(1, 1, 3))
+        dnnact.conv(ones(1, 1, 3), ones(1, 1, 3), backend="onednn")

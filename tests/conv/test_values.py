@@ -7,7 +7,14 @@ from hypothesis import strategies as st
 
 import dnnact
 from tests.conftest import needs_onednn
-from tests.support.convolutions import Convolution, channels_last, check_backward, check_forward
+from tests.support.convolutions import (
+    Convolution,
+    any_layout,
+    channels_last,
+    check_backward,
+    check_forward,
+    geometries,
+)
 from tests.support.layouts import fenced, gaps_are_untouched, relaid
 from tests.support.reference import ACTIVATIONS, as_float64
 from tests.support.rules import BFLOAT16, DTYPES, assert_same_bits, normal
@@ -15,42 +22,6 @@ from tests.support.rules import BFLOAT16, DTYPES, assert_same_bits, normal
 pytestmark = needs_onednn
 NARROW = [dtype for dtype in DTYPES if dtype.itemsize < 8]
 plain_and_packed = pytest.mark.parametrize("given_as", [np.asarray, dnnact.pack])
-
-
-@st.composite
-def geometries(draw):
-    """The shapes of x and the weight, and the options."""
-    rank = draw(st.sampled_from([1, 2, 2, 3]))
-
-    def per_axis(*values):
-        return np.array([draw(st.sampled_from(values)) for _ in range(rank)])
-
-    kernel, dilation = per_axis(1, 1, 2, 3, 3, 4, 5), per_axis(1, 1, 1, 1, 2, 3)
-    padding = draw(st.sampled_from(["same", "valid", None, None, None]))
-    stride = per_axis(1) if padding == "same" else per_axis(1, 1, 1, 2, 2, 3)
-    zeros = per_axis(0) if padding else per_axis(0, 0, 1, 1, 2, 5)
-    least = 1 if padding == "same" else np.maximum((kernel - 1) * dilation + 1 - 2 * zeros, 1)
-    sizes = least + per_axis(0, 1, 2, 6, 13, *[(60, 700), (30, 57), ()][rank - 1])
-    groups = draw(st.sampled_from([1, 1, 1, 1, 2, 3, 19, 32]))
-    widths = st.sampled_from([1, 2, 3, 16, 19, 64, 67, 200] if groups < 4 else [1, 1, 1, 2, 8])
-    counts = [draw(st.sampled_from([1, 1, 2, 3, 11])), draw(widths), draw(widths)]
-    for i in (0, 2, 1):
-        work = np.prod(counts) * groups * np.prod(kernel) * np.prod(sizes + 2 * zeros)
-        if work > 1.5e7 or work / min(counts[1:]) / np.prod(kernel) > 3e5:
-            counts[i] = 1
-    batch, channels, filters = counts
-    options = {
-        "stride": stride.tolist(),
-        "padding": padding or zeros.tolist(),
-        "dilation": dilation.tolist(),
-        "groups": groups,
-    }
-    shapes = (batch, channels * groups, *sizes), (filters * groups, channels, *kernel)
-    return *(tuple(map(int, shape)) for shape in shapes), options
-
-
-def any_layout(values):
-    return relaid(values) | relaid(np.moveaxis(values, 1, -1)).map(lambda a: np.moveaxis(a, -1, 1))
 
 
 @given(geometry=geometries(), data=st.data())

@@ -152,7 +152,7 @@ def test_random_modules(kind, way):
 
 
 @pytest.mark.timeout(0)
-@pytest.mark.parametrize("kind", ["rows", pytest.param("images", marks=needs_onednn)])
+@pytest.mark.parametrize("kind", ["rows", "images"])
 @torch.no_grad()
 def test_exported_modules_are_right_or_refuse(kind):
     count, answers = EXAMPLES // 20, 0

@@ -348,13 +348,15 @@ def test_bad_arguments():
         dt.optimize(nn.ReLU(), freeze="no")
 
 
-@torch.no_grad()
-def test_without_onednn_no_convolution_is_packed(monkeypatch):
-    monkeypatch.setattr(dnnact._core, "onednn_version", str)
+def test_without_onednn_convolutions_run_but_train_in_pytorch():
+    dnnact.configure(backend="simd")
     model, x = residual()
-    expected = copy.deepcopy(model).double()(x.double())
-    gc.collect()
-    before = dnnact._core.pool_counters()["packed_bytes"]
-    assert_like(dt.optimize(model, freeze=True)(x), expected)
-    assert dnnact._core.pool_counters()["packed_bytes"] == before
-    assert "convolutions need oneDNN" in str(dt.summary(model))
+    exact = copy.deepcopy(model).double()
+    dt.optimize(model, freeze=True)
+    with torch.no_grad():
+        assert_like(model(x), exact(x.double()))
+    assert any(entry.op.startswith("conv") for entry in dnnact.cache_entries())
+    for own, given in ((model, x), (exact, x.double())):
+        own.requires_grad_()(given).sum().backward()
+    assert_like(next(model.parameters()).grad, next(exact.parameters()).grad)
+    assert "backward pass needs oneDNN" in str(dt.summary(model))

@@ -79,7 +79,7 @@ def test_arms_kernels_give_the_same_bits_under_qemu(tmp_path):
     build = """aarch64-linux-gnu-g++ -std=c++17 -O2 -Wall -Wextra -Werror -ffp-contract=off -static
         -Isrc_cpp -DDNNACT_LANE_BITS=32 -DDNNACT_KERNEL_SET=kernels_baseline_32
         tests/native/int8_kernels.cpp src_cpp/runtime/isa.cpp src_cpp/ops/quantized/simd/kernels.cpp
-        src_cpp/ops/quantized/simd/kernel_set.cpp -o"""
+        src_cpp/ops/quantized/simd/kernel_set.cpp src_cpp/runtime/os/linux.cpp -o"""
     subprocess.run([*build.split(), tmp_path / "product"], cwd=ROOT, check=True)
     hard = [rotating_to(hard_integers(count, 1024, 0)) for count in (17, 14)]
     usual = normal((5, 192)), normal((16, 192), seed=1)

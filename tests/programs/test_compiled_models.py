@@ -18,7 +18,7 @@ from torch.fx.experimental import _config as shapes_config
 import dnnact
 import dnnact.torch as dt
 from dnnact.torch._compile.backend import lower_graph
-from tests.conftest import needs_onednn, run_python
+from tests.conftest import run_python
 from tests.support.architectures import inputs_for, tiny
 from tests.support.models import GatedMlp
 from tests.support.networks import (
@@ -102,7 +102,6 @@ def test_an_encoder_builds_two_graphs():
     assert not summary.left_to_pytorch and "Calls of compiled programs: 8" in str(summary)
 
 
-@needs_onednn
 @pytest.mark.parametrize("name", ["MPNetModel", "DebertaV2Model", "ResNetForImageClassification"])
 def test_an_encoder_or_a_resnet_leaves_nothing_to_pytorch(name):
     model = dt.optimize(tiny(name), freeze=True, compile=True)
@@ -275,7 +274,7 @@ def test_a_child_keeps_a_precision_of_its_own():
     assert precisions() == {(32, 64): "int8", (64, 32): None, (16, 64): None}
 
 
-@pytest.mark.parametrize("make", [dense, pytest.param(residual, marks=needs_onednn)])
+@pytest.mark.parametrize("make", [dense, residual])
 @pytest.mark.parametrize("bare", [False, True])
 def test_inductors_freezing_changes_nothing(bare, make):
     (model, x), plain = make(), make()[0].double()

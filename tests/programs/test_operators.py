@@ -8,7 +8,6 @@ from torch.nn import functional
 
 from dnnact.torch._lowering import reading
 from dnnact.torch._lowering.operators import OPERATORS
-from tests.conftest import needs_onednn
 from tests.support.lowered import run_lowered
 
 # x and y have the shape (2, 3, 4), and y has no zero. i has positions below 3, and m is a mask.
@@ -69,7 +68,6 @@ def function_of(expression):
     return eval(f"lambda x, y, i, m: [({expression}).clone()]", scope)
 
 
-@needs_onednn
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @torch.no_grad()
 def test_every_lowering_agrees_with_pytorch(monkeypatch):

@@ -27,3 +27,8 @@ def test_onednns_wheels_are_required_only_where_they_serve(
     monkeypatch.setattr(platform, "libc_ver", lambda: (libc, ""))
     monkeypatch.setenv("SKBUILD_CMAKE_DEFINE", environment)
     assert any("onednn" in line for line in requirements(settings)) == has_wheels
+
+
+def test_macos_needs_nothing_of_linuxs(monkeypatch):
+    monkeypatch.setattr(platform, "system", lambda: "Darwin")
+    assert requirements() == []

@@ -16,6 +16,7 @@ VALUES = [f"tests/{family}/test_values.py" for family in ("linear", "conv", "row
 VALUES += [
     "tests/conv/test_edges.py",
     "tests/conv/test_direct.py",
+    "tests/conv/test_without_onednn.py",
     "tests/attention/test_rounded.py",
 ]
 OTHER_ISAS = [name for name in _core.supported_isas() if name != _core.isa()]

@@ -9,7 +9,7 @@ import pytest
 import dnnact
 from dnnact import _core
 from dnnact._cpus import cache_sizes
-from tests.conftest import needs_onednn, run_python
+from tests.conftest import needs_linux, needs_onednn, needs_openmp, needs_torch, run_python
 from tests.support import convolutions, products
 from tests.support.rules import assert_same_bits, normal
 
@@ -118,7 +118,9 @@ def test_the_finest_cuts_give_the_right_values():
 
 @pytest.mark.resources
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one CPU")
-@pytest.mark.parametrize("first", ["numpy", "torch"])
+@needs_linux
+@needs_openmp
+@pytest.mark.parametrize("first", ["numpy", pytest.param("torch", marks=needs_torch)])
 @pytest.mark.parametrize("setting", ["OMP_PROC_BIND", "GOMP_CPU_AFFINITY"])
 def test_openmp_pins_the_main_thread_and_not_dnnacts(setting, first):
     cpus = sorted(os.sched_getaffinity(0))[:2]

@@ -132,7 +132,7 @@ def test_usable_cpus(membership, files, omp, expected, tmp_path, monkeypatch):
     }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(16)))
+    monkeypatch.setattr("dnnact._core.allowed_cpus", lambda: [*range(16)])
     monkeypatch.setenv("OMP_NUM_THREADS", omp)
     assert _cpus.usable_cpus(tmp_path) == expected
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dnnact
-from tests.conftest import CPU_BACKENDS, needs_onednn, run_python
+from tests.conftest import CPU_BACKENDS, needs_onednn, needs_torch, run_python
 from tests.support.memory import resident
 
 pytestmark = pytest.mark.resources
@@ -101,7 +101,7 @@ def test_allocation_failure_under_a_memory_cap():
     assert done.stdout == "relu: cannot allocate 1048576000 bytes\n1.0 2\n"
 
 
-@pytest.mark.parametrize("beside", ["numpy", "torch"])
+@pytest.mark.parametrize("beside", ["numpy", pytest.param("torch", marks=needs_torch)])
 @pytest.mark.parametrize("spare_mib", [1, 4, 9, 30, 60])
 def test_a_large_call_when_few_threads_or_none_can_start(beside, spare_mib):
     done = run_python(f"""

@@ -10,7 +10,14 @@ import numpy as np
 import pytest
 
 import dnnact
-from tests.conftest import CPU_BACKENDS, needs_onednn, run_python
+from tests.conftest import (
+    CPU_BACKENDS,
+    needs_linux,
+    needs_onednn,
+    needs_openmp,
+    needs_torch,
+    run_python,
+)
 from tests.support.rules import assert_same_bits, normal
 
 needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one CPU")
@@ -113,8 +120,12 @@ def test_values_do_not_depend_on_the_thread_count(backend):
         ("", "dnnact.configure(num_threads=2)", 1),
         ("", "dnnact.configure(num_threads=1)", 0),
         ("os.environ['OMP_NUM_THREADS'] = '1'", "", 0),
-        ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", "", 0),
-        ("", "import threadpoolctl; threadpoolctl.threadpool_limits(1)", 0),
+        pytest.param(
+            "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", "", 0, marks=needs_linux
+        ),
+        pytest.param(
+            "", "import threadpoolctl; threadpoolctl.threadpool_limits(1)", 0, marks=needs_openmp
+        ),
     ],
 )
 def test_the_thread_budget(backend, before, after, workers):
@@ -130,9 +141,13 @@ def test_the_thread_budget(backend, before, after, workers):
     assert int(done.stdout) == workers
 
 
+# Only on Linux do they have a name. Elsewhere they are the threads that came after this.
 HELPERS = """import pathlib
+        others = {*pathlib.Path("/proc/self/task").iterdir()}
         def helpers():
             tasks = pathlib.Path("/proc/self/task").iterdir()
+            if dnnact._core.system_layer() != "linux":
+                return [*{*tasks} - others - {pathlib.Path(f"/proc/self/task/{os.getpid()}")}]
             return [task for task in tasks if (task / "comm").read_text() == "dnnact\\n"]"""
 
 
@@ -195,6 +210,7 @@ def test_a_call_does_not_wait_for_a_helper_that_cannot_run():
 
 
 @pytest.mark.resources
+@needs_torch
 def test_between_pytorch_operations_and_after_a_fork():
     done = run_python("""
         import os, signal, warnings
@@ -216,6 +232,7 @@ def test_between_pytorch_operations_and_after_a_fork():
 
 @needs_onednn
 @pytest.mark.parametrize("first", ["torch", "dnnact"])
+@needs_torch
 def test_torchs_setting_stays_as_it_was(first):
     done = run_python(f"""
         import {first}, dnnact, torch
@@ -230,6 +247,8 @@ def test_torchs_setting_stays_as_it_was(first):
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core leaves nothing to lower")
+@needs_torch
+@needs_openmp
 def test_torchs_limit_holds_in_a_fresh_thread():
     done = run_python("""
         from concurrent.futures import ThreadPoolExecutor
@@ -304,7 +323,10 @@ def test_forks_under_load():
 @pytest.mark.resources
 @pytest.mark.parametrize(
     "x",
-    ["np.ones(9)", "__import__('torch').ones(9, requires_grad=True)"],
+    [
+        "np.ones(9)",
+        pytest.param("__import__('torch').ones(9, requires_grad=True)", marks=needs_torch),
+    ],
     ids=["numpy", "autograd"],
 )
 def test_a_fork_during_another_threads_first_call(x):

@@ -6,13 +6,13 @@ import torch
 
 import dnnact
 import dnnact.torch as dt
-from tests.conftest import needs_onednn, run_python
+from tests.conftest import run_python
 from tests.support import pretrained
 from tests.support.architectures import ARCHITECTURES, inputs_for, tiny
 from tests.support.int8 import relative_error
 from tests.support.networks import IS_TORCH_2_6, in_float64
 
-pytestmark = [needs_onednn, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.timeout(600)
 
 
 def assert_agrees(model, module, given):

@@ -11,7 +11,6 @@ from torch.nn import functional
 
 import dnnact
 import dnnact.torch as dt
-from tests.conftest import needs_onednn
 from tests.standalone.modules import Encoder, Function, texts
 from tests.support.int8 import relative_error
 from tests.support.networks import assert_like, dense, operations, residual
@@ -52,7 +51,6 @@ def test_an_optimized_module_exports_as_the_plain_one_does(options):
     assert dt.summary(module).kinds
 
 
-@needs_onednn
 @torch.no_grad()
 def test_norms_activations_and_residuals_fuse_into_convolutions():
     module, x = residual()

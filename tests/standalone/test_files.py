@@ -12,7 +12,7 @@ from torch import nn
 
 import dnnact
 import dnnact.torch as dt
-from tests.conftest import ROOT, needs_onednn, run_python
+from tests.conftest import ROOT, run_python
 from tests.standalone import files
 from tests.standalone.modules import Encoder, texts
 
@@ -43,7 +43,6 @@ def test_a_model_comes_back_bit_for_bit(precision, tmp_path):
         np.testing.assert_array_equal(again(*GIVEN)["vectors"], expected)
 
 
-@needs_onednn
 def test_the_file_of_version_1_gives_what_pytorch_gave():
     """It has each instruction, and weights in each packing. tests/standalone/record.py made it."""
     model, recorded = dnnact.load(VERSION_1), np.load(VERSION_1.with_suffix(".npz"))
@@ -52,7 +51,6 @@ def test_the_file_of_version_1_gives_what_pytorch_gave():
         np.testing.assert_allclose(results[name], recorded[name], atol=tolerance, rtol=0)
 
 
-@needs_onednn
 @pytest.mark.parametrize("isa", ["sse2", "avx2"])
 def test_a_file_does_not_depend_on_the_processor(isa, tmp_path):
     run_python(

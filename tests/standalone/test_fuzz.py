@@ -13,7 +13,7 @@ import pytest
 import dnnact
 from dnnact import _core
 from dnnact._ops.traits import OPERATIONS
-from tests.conftest import ROOT, needs_onednn
+from tests.conftest import ROOT
 from tests.standalone import files
 
 EXAMPLES = int(os.environ.get("DNNACT_TEST_EXAMPLES", "200"))
@@ -28,7 +28,7 @@ FUNCTIONS = ["neg", "log", "add", "pow", "floor_divide", "trunc_divide", "remain
 REDUCTIONS = ["sum", "prod", "max", "argmin", "cumsum"]
 NAMES = [*DTYPES, *FUNCTIONS, *REDUCTIONS, "reflect", "linear", "conv", "attention", "", "%", "é"]
 
-pytestmark = [pytest.mark.timeout(0), needs_onednn]
+pytestmark = pytest.mark.timeout(0)
 
 
 def places_in(value):

@@ -11,7 +11,6 @@ import dnnact
 import dnnact.torch as dt
 from dnnact import _core
 from dnnact._model.model import Model
-from tests.conftest import needs_onednn
 from tests.support.architectures import tiny
 from tests.support.int8 import relative_error
 from tests.support.networks import randomized
@@ -62,7 +61,6 @@ def as_with_bfloat16_products(model):
     return Model._of(model._contents._replace(description=json.dumps(described)))
 
 
-@needs_onednn
 @pytest.mark.parametrize("activation", [nn.ReLU6(), nn.SiLU()])
 def test_images_stay_in_bfloat16_between_layers(activation, tmp_path):
     module, x = randomized(Block(activation)).eval(), torch.randn(2, 3, 13, 20)
@@ -82,7 +80,6 @@ def test_images_stay_in_bfloat16_between_layers(activation, tmp_path):
     assert json.loads((tmp_path / "manifest.json").read_text())["version"] == 4
 
 
-@needs_onednn
 def test_an_exact_layer_reads_and_writes_float32():
     module, x = randomized(Block(nn.ReLU())).eval(), torch.randn(2, 3, 13, 20)
     model = dt.export(module, (x,), precision="int8", exact=["narrow"], dynamic_shapes=(None,))

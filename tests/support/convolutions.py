@@ -1,10 +1,59 @@
-"""`conv` in float64, tap by tap, and the bound of docs/backends.md on its error."""
+"""`conv` in float64, tap by tap, the bound of docs/backends.md on its error, and cases to try."""
 
 import numpy as np
+from hypothesis import strategies as st
 
 from tests.support import reference
+from tests.support.layouts import relaid
 from tests.support.reference import as_float64
 from tests.support.rules import assert_within, tolerance
+
+# The shapes of x and the weight, and options under which most taps fall on zeros.
+MOSTLY_ZEROS = [
+    ((1, 16, 8, 8), (16, 16, 3, 3), {"padding": 200, "dilation": 200}),
+    ((2, 64, 33, 33), (32, 64, 3, 3), {"padding": 36, "dilation": 36}),
+    ((2, 96, 33, 33), (64, 96, 3, 3), {"padding": 24, "dilation": 24}),
+    ((1, 32, 5, 6), (32, 8, 3, 2), {"padding": (90, 70), "stride": (2, 3), "groups": 4}),
+    ((3, 24, 9), (20, 24, 4), {"padding": 5000, "dilation": 1700, "stride": 3}),
+    ((1, 24, 2), (20, 24, 2), {"padding": 3000, "dilation": 5999, "stride": 3}),
+    ((1, 16, 3, 4, 5), (16, 16, 3, 3, 3), {"padding": 20, "dilation": (20, 19, 18)}),
+]
+
+
+@st.composite
+def geometries(draw):
+    """The shapes of x and the weight, and the options."""
+    rank = draw(st.sampled_from([1, 2, 2, 3]))
+
+    def per_axis(*values):
+        return np.array([draw(st.sampled_from(values)) for _ in range(rank)])
+
+    kernel, dilation = per_axis(1, 1, 2, 3, 3, 4, 5), per_axis(1, 1, 1, 1, 2, 3)
+    padding = draw(st.sampled_from(["same", "valid", None, None, None]))
+    stride = per_axis(1) if padding == "same" else per_axis(1, 1, 1, 2, 2, 3)
+    zeros = per_axis(0) if padding else per_axis(0, 0, 1, 1, 2, 5)
+    least = 1 if padding == "same" else np.maximum((kernel - 1) * dilation + 1 - 2 * zeros, 1)
+    sizes = least + per_axis(0, 1, 2, 6, 13, *[(60, 700), (30, 57), ()][rank - 1])
+    groups = draw(st.sampled_from([1, 1, 1, 1, 2, 3, 19, 32]))
+    widths = st.sampled_from([1, 2, 3, 16, 19, 64, 67, 200] if groups < 4 else [1, 1, 1, 2, 8])
+    counts = [draw(st.sampled_from([1, 1, 2, 3, 11])), draw(widths), draw(widths)]
+    for i in (0, 2, 1):
+        work = np.prod(counts) * groups * np.prod(kernel) * np.prod(sizes + 2 * zeros)
+        if work > 1.5e7 or work / min(counts[1:]) / np.prod(kernel) > 3e5:
+            counts[i] = 1
+    batch, channels, filters = counts
+    options = {
+        "stride": stride.tolist(),
+        "padding": padding or zeros.tolist(),
+        "dilation": dilation.tolist(),
+        "groups": groups,
+    }
+    shapes = (batch, channels * groups, *sizes), (filters * groups, channels, *kernel)
+    return *(tuple(map(int, shape)) for shape in shapes), options
+
+
+def any_layout(values):
+    return relaid(values) | relaid(np.moveaxis(values, 1, -1)).map(lambda a: np.moveaxis(a, -1, 1))
 
 
 def channels_last(images):

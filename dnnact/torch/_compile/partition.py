@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from dnnact import _core
 from dnnact.torch._compile.counts import Tally
 from dnnact.torch._compile.stretch import Stretch
 from dnnact.torch._lowering import aliases, tracing
@@ -37,8 +36,6 @@ def _why_pytorch(node: Node, is_alone: bool) -> str | None:
         return equivalents.why_pooling_is_slower(example_of(operands[0].shape[-3]))
     if name not in _CONVOLUTIONS:
         return None
-    if not _core.onednn_version():
-        return "convolutions need oneDNN"
     arguments: Any = torch.fx.node.map_arg(node.args, traced)
     images, weight, *others = arguments
     shape, groups = tuple(map(plain, weight.shape)), others[4] if len(others) > 4 else 1

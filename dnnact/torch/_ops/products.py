@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dnnact import _core
+from dnnact._settings import configure
 from dnnact.torch._ops import frozen
 from dnnact.torch._ops.fallback import STRIDED, UNFIT, Fallback, Outcome, check, compute, require
 from dnnact.torch._ops.frozen import Freeze
@@ -112,7 +113,8 @@ def conv(
     """`rank` is the number of axes of a batch."""
     low, needs_grad = _checked_autocast_dtype(x, weight, bias), torch.is_grad_enabled()
     require(x.dim() == weight.dim() == rank and weight.numel() and type(options.groups) is int)
-    require(_core.onednn_version(), "convolutions need oneDNN")
+    if needs_grad and (not _core.onednn_version() or configure()["backend"] == "simd"):
+        raise Fallback("a convolution's backward pass needs oneDNN")
     if low:
         x, bias = x.to(low), None if bias is None else bias.to(low)
     if rank == 3 and min(x.shape[1:]) > 1:

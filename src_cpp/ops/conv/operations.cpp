@@ -10,22 +10,19 @@ namespace {
 
 std::unique_ptr<Plan> route(const Key& key, Fusion&& fusion) {
   Problem problem(std::move(fusion));
-  const Request& request = problem.request;
-  const bool wants_simd = request.backend == Backend::kSimd;
-  if (wants_simd && !can_run_directly(problem)) {
-    refuse(Fault::kUnsupported,
-           "backend 'simd' has no convolution of this kind; use 'auto' or 'onednn'");
-  }
   if (problem.compute == DType::kFloat64)
-    refuse(Fault::kUnsupported, onednn::kNoFloat64, "; convert the arrays to float32");
-  const bool is_chosen = request.backend == Backend::kAuto;
-  const bool is_direct = wants_simd || (is_chosen && can_run_directly(problem));
-  std::unique_ptr<Plan> plan = (is_direct ? direct_plan : onednn_plan)(key, std::move(problem));
-  if (is_chosen) {
-    plan->reason = is_direct ? "a thin layer with a packed weight; backward runs on oneDNN"
-                             : "oneDNN has the general convolutions";
-  }
-  return plan;
+    refuse(Fault::kUnsupported, "there is no float64 convolution; convert the arrays to float32");
+  if (problem.request.backend == Backend::kSimd) return simd_plan(key, std::move(problem));
+  if (problem.request.backend == Backend::kOneDnn) return onednn_plan(key, std::move(problem));
+  const auto chosen = [&](auto make, const char* reason) {
+    std::unique_ptr<Plan> plan = make(key, std::move(problem));
+    plan->reason = reason;
+    return plan;
+  };
+  if (onednn::version().empty()) return chosen(simd_plan, onednn::kAbsent);
+  if (is_faster_directly(problem))
+    return chosen(simd_plan, "a thin layer with a packed weight; backward runs on oneDNN");
+  return chosen(onednn_plan, "oneDNN has the general convolutions");
 }
 
 }  // namespace

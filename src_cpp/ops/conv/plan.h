@@ -32,8 +32,8 @@ class ConvPlan : public Plan {
                    const View* kept, const View& out) const;
 };
 
-// On dnnact's own kernels, for the problems that `can_run_directly` takes.
-std::unique_ptr<Plan> direct_plan(const Key& key, Problem&& problem);
+// On dnnact's own kernels, which have every forward pass.
+std::unique_ptr<Plan> simd_plan(const Key& key, Problem&& problem);
 // Refuses in a build without oneDNN.
 std::unique_ptr<Plan> onednn_plan(const Key& key, Problem&& problem);
 

@@ -25,6 +25,10 @@ bool has_plain_channels(const View& images) {
   return images.strides.back() == size_of(images.dtype) && !images.byte_swapped;
 }
 
+bool takes_images(const Geometry& sizes, DType dtype) {
+  return dtype == kFloat || (dtype == DType::kBFloat16 && sizes.is_depthwise());
+}
+
 // A task is some positions with some strips of filters. No sum depends on the cuts.
 void share_out(const Job& job, const Geometry& sizes) {
   const KernelSet& kernels = kernels_for(kFloat);
@@ -57,22 +61,25 @@ void share_out(const Job& job, const Geometry& sizes) {
 
 }  // namespace
 
-bool can_run_directly(const Problem& problem) {
+bool can_run_directly(const Geometry& sizes) {
+  const KernelSet& kernels = kernels_for(kFloat);
+  const bool fills_strips = sizes.filters / sizes.groups % kernels.strip == 0;
+  return sizes.axes.size() < 3 && sizes.filters % kernels.lanes == 0 &&
+         (sizes.groups == 1 || sizes.is_depthwise() || fills_strips);
+}
+
+bool is_faster_directly(const Problem& problem) {
   const Geometry& sizes = problem.whole;
   const auto& inputs = problem.request.inputs;
-  const auto is_readable = [&](DType dtype) {
-    return dtype == kFloat || (dtype == DType::kBFloat16 && sizes.is_depthwise());
-  };
   const auto is_float = [](const InputSpec& own) { return !own.is_present || own.dtype == kFloat; };
-  const bool has_dtypes = is_readable(inputs[kX].dtype) && is_readable(problem.dtype) &&
+  const bool has_dtypes = takes_images(sizes, inputs[kX].dtype) &&
+                          takes_images(sizes, problem.dtype) &&
                           std::all_of(inputs.begin() + kWeight, inputs.end(), is_float);
   // With bfloat16 products, oneDNN has twice the rate.
   const bool has_weight = problem.packing() != Packing::kNone && !problem.multiplies_bfloat16();
-  const KernelSet& kernels = kernels_for(kFloat);
-  const bool is_thin = sizes.groups == 1 ? sizes.is_pointwise() || sizes.channels <= kFewChannels
-                                         : sizes.filters / sizes.groups % kernels.strip == 0;
-  return has_weight && has_dtypes && problem.has_channels_last && sizes.axes.size() < 3 &&
-         sizes.filters % kernels.lanes == 0 && (is_thin || sizes.is_depthwise());
+  const bool is_thin = sizes.groups > 1 || sizes.is_pointwise() || sizes.channels <= kFewChannels;
+  return can_run_directly(sizes) && has_weight && has_dtypes && problem.has_channels_last &&
+         is_thin;
 }
 
 void forward_directly(const Geometry& sizes, const View& x, const View& weight,
@@ -80,19 +87,21 @@ void forward_directly(const Geometry& sizes, const View& x, const View& weight,
   std::unique_ptr<Temporary> x_copy;
   std::unique_ptr<Temporary> residual_copy;
   std::optional<Temporary> sums;
-  const auto plain = [](const View& images, std::unique_ptr<Temporary>& copy) {
-    return has_plain_channels(images) ? images : dense_array(images, kFloat, copy);
+  const auto fits = [&](const View& images) {
+    return has_plain_channels(images) && takes_images(sizes, images.dtype);
   };
+  const View& images = fits(x) ? x : dense_array(x, kFloat, x_copy);
   Ending own = ending;
-  if (ending.residual) own.residual = plain(*ending.residual, residual_copy);
-  if (!has_plain_channels(ending.out) || (ending.out.dtype != kFloat && !is_clamp(ending)))
+  if (ending.residual && (!fits(*ending.residual) || ending.residual->dtype != kFloat))
+    own.residual = dense_array(*ending.residual, kFloat, residual_copy);
+  if (!fits(ending.out) || (ending.out.dtype != kFloat && !is_clamp(ending)))
     own.out = sums.emplace(kFloat, ending.out.shape).view();
   pool::Scratch bias_copy;
   const View no_bias{{kFloat, {0}, {0}}};
   const char* bias = Window(ending.bias != nullptr ? *ending.bias : no_bias, {0}, {sizes.filters})
                          .read(kFloat, bias_copy);
   const std::shared_ptr<const WeightCopy> strips = in_strips(weight);
-  share_out(Job(sizes, plain(x, x_copy), *strips, bias, std::move(own)), sizes);
+  share_out(Job(sizes, images, *strips, bias, std::move(own)), sizes);
   if (sums) elementwise::copy(sums->view(), ending.out);
 }
 

@@ -1,5 +1,5 @@
-// The forward pass on dnnact's own kernels, for layers with few products for each byte. They read
-// the images in place, skip the padding, and apply a clamping activation in registers.
+// The forward pass on kernels that read the images in place, skip the padding, and apply a clamping
+// activation in registers.
 #pragma once
 
 #include "ops/conv/ending.h"
@@ -7,10 +7,12 @@
 
 namespace dnnact::conv {
 
-// It takes a packed float32 weight and channels-last images, with one or two spatial axes. The
-// layer is depthwise, pointwise without a stride, has few channels, or has groups of whole strips.
-// Its images are float32, or bfloat16 if it is depthwise.
-bool can_run_directly(const Problem& problem);
+// They take one or two spatial axes, and filters that fill whole registers. If there are groups,
+// the layer is depthwise, or each group has whole strips of filters.
+bool can_run_directly(const Geometry& sizes);
+// Whether they are faster than oneDNN too. Then the layer is depthwise, pointwise without a stride,
+// has few channels or has groups, its weight is packed, and no array needs a copy.
+bool is_faster_directly(const Problem& problem);
 
 // Images have their channels last, and the batch is not empty.
 void forward_directly(const Geometry& sizes, const View& x, const View& weight,

@@ -6,7 +6,7 @@
 
 #include "base/errors.h"
 #include "onednn/engine.h"
-#include "runtime/openmp.h"
+#include "runtime/openmp/openmp.h"
 #include "runtime/thread_buffer.h"
 
 namespace dnnact::elementwise {

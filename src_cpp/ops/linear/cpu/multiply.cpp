@@ -265,4 +265,10 @@ void multiply(const Matrix& a, const Matrix& b, bool by_columns, const Epilogue&
   });
 }
 
+void multiply_alone(const Matrix& a, const Matrix& b, const Epilogue& epilogue) {
+  const Blocking blocking = choose_blocking(a, b, false, epilogue.compute, 1);
+  const int64_t across = divide_up(b.rows, blocking.block_columns);
+  Worker(a, b, blocking, epilogue).run(0, divide_up(a.rows, blocking.block_rows) * across, across);
+}
+
 }  // namespace dnnact::linear

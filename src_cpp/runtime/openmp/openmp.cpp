@@ -1,8 +1,9 @@
-#include "runtime/openmp.h"
+#include "runtime/openmp/openmp.h"
 
 #include <dlfcn.h>
 #include <omp.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <climits>
@@ -10,6 +11,8 @@
 #include <mutex>
 #include <utility>
 #include <vector>
+
+#include "runtime/os/os.h"
 
 namespace dnnact::openmp {
 namespace {
@@ -90,11 +93,13 @@ class Watch {
   bool meet() {
     const int size = omp_get_max_threads();
     if (size < 2 || !could_start(size - 1)) return false;
-    bool met = false;
+    std::optional<clockid_t> clock;
 #pragma omp parallel
-    if (omp_get_thread_num() == 1) met = pthread_getcpuclockid(pthread_self(), &clock_) == 0;
-    size_ = met ? size : 0;
-    return met;
+    if (omp_get_thread_num() == 1) clock = os::cpu_clock_of(pthread_self());
+    if (!clock) return false;
+    clock_ = *clock;
+    size_ = size;
+    return true;
   }
 
   int size_ = 0;  // of the team that was met
@@ -106,13 +111,44 @@ class Watch {
 
 thread_local Watch watch;  // NOLINT(bugprone-throwing-static-initialization): all constants
 
+// In order, and each once.
+std::vector<int> cpus_of_places(int count) {
+  std::vector<int> cpus;
+  for (int place = 0; place < count; ++place) {
+    const size_t known = cpus.size();
+    cpus.resize(known + omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, cpus.data() + known);
+  }
+  std::sort(cpus.begin(), cpus.end());
+  cpus.erase(std::unique(cpus.begin(), cpus.end()), cpus.end());
+  return cpus;
+}
+
 }  // namespace
 
-void expect_teams() { expected.store(true, std::memory_order_relaxed); }
+bool is_present() { return true; }
+
+// A team can be watched only through the clock of one of its threads.
+void expect_teams() {
+  static const bool can_watch = os::cpu_clock_of(pthread_self()).has_value();
+  expected.store(can_watch, std::memory_order_relaxed);
+}
+
+std::vector<int> cpus_before_pinning() {
+  const int places = omp_get_num_places();
+  std::vector<int> own = os::own_cpus();
+  // Any other mask is the program's own choice.
+  if (places == 0 || own != cpus_of_places(1)) return own;
+  return cpus_of_places(places);
+}
 
 int lowered_thread_limit() {
   const int setting = omp_get_max_threads();
   return setting < default_threads ? setting : INT_MAX;
+}
+
+void keep_limit(int threads) {
+  if (omp_get_max_threads() > threads) omp_set_num_threads(threads);
 }
 
 bool in_region() { return omp_in_parallel() != 0; }
@@ -139,10 +175,6 @@ void before_fork() {
 // Without a pause, OpenMP still counts on the threads that the fork has left behind.
 void in_forked_child() {
   if (pause_team == nullptr) watch.rest_until(Clock::time_point::max());
-}
-
-NeverRaised::~NeverRaised() {
-  if (omp_get_max_threads() > before_) omp_set_num_threads(before_);
 }
 
 SingleThreaded::SingleThreaded() : callers_(omp_get_max_threads()) { omp_set_num_threads(1); }

@@ -4,15 +4,27 @@
 // the team is borrowed only while it is seen to run.
 #pragma once
 
+#include <vector>
+
 #include "runtime/helpers.h"
 
 namespace dnnact::openmp {
 
+// Whether the build has OpenMP.
+bool is_present();
+
 // Until this is called, no team is looked for.
 void expect_teams();
 
+// The CPUs that the calling thread may use. Under OMP_PROC_BIND or GOMP_CPU_AFFINITY, OpenMP pins
+// the main thread to its first place, and new threads inherit that. A thread that is pinned there
+// gets the CPUs of all the places.
+std::vector<int> cpus_before_pinning();
+
 // The calling thread's setting, if threadpoolctl or PyTorch has lowered it; otherwise INT_MAX.
 int lowered_thread_limit();
+// Lowers that setting to `threads` if it is higher.
+void keep_limit(int threads);
 bool in_region();
 
 // Runs work(i) for each i below `members` that the team has a thread for, or returns false.
@@ -22,19 +34,8 @@ bool try_run(int members, const helpers::Work& work);
 void before_fork();
 void in_forked_child();
 
-// If the calling thread's setting had been lowered, it is no higher when this ends.
-class NeverRaised {
- public:
-  NeverRaised() : before_(lowered_thread_limit()) {}
-  ~NeverRaised();
-  NeverRaised(const NeverRaised&) = delete;
-  NeverRaised& operator=(const NeverRaised&) = delete;
-
- private:
-  int before_;
-};
-
 // Keeps oneDNN from opening a region. The setting is shared with PyTorch, so it goes back.
+// A build without OpenMP has no oneDNN either.
 class SingleThreaded {
  public:
   SingleThreaded();
