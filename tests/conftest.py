@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import logging
 import os
@@ -33,6 +34,12 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection goes through PyTorch, transformers and JAX again.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

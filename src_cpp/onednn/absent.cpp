@@ -7,6 +7,8 @@ std::string version() { return {}; }
 
 Features features() { return {}; }
 
+bool takes_any_padding() { return false; }
+
 void cap_isa(const std::string& /*isa*/) {}
 
 void stop_compiling() {}

@@ -15,6 +15,11 @@ constexpr size_t kRoomToCompile = size_t{16} << 20;
 
 bool stopped = false;
 
+bool has(dnnl::cpu_isa isa) {
+  const auto bits = static_cast<unsigned>(isa);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
+}
+
 }  // namespace
 
 std::string version() {
@@ -23,14 +28,15 @@ std::string version() {
 }
 
 Features features() {
-  const auto has = [](dnnl::cpu_isa isa) {
-    const auto bits = static_cast<unsigned>(isa);
-    return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
-  };
   return {has(dnnl::cpu_isa::avx512_core_bf16),
           has(dnnl::cpu_isa::avx512_core_vnni) ||
               (has(dnnl::cpu_isa::avx2_vnni) && !has(dnnl::cpu_isa::avx512_core)),
           has(dnnl::cpu_isa::avx512_core_amx)};
+}
+
+bool takes_any_padding() {
+  return dnnl::version()->minor >= 13 && has(dnnl::cpu_isa::sse41) &&
+         !has(dnnl::cpu_isa::avx512_core);
 }
 
 void cap_isa(const std::string& isa) {

@@ -40,6 +40,12 @@ find_program(patchelf patchelf REQUIRED NO_CACHE)
 file(REAL_PATH ${onednn_library} onednn_library)
 set(private_name libdnnact_onednn.so)
 set(private_copy ${CMAKE_CURRENT_BINARY_DIR}/${private_name})
+# An installed oneDNN may need the libraries beside it, as conda-forge's needs its own libstdc++.
+set(run_path $ORIGIN)
+if(NOT pypi_prefix)
+  get_filename_component(onednn_folder ${onednn_library} DIRECTORY)
+  list(APPEND run_path ${onednn_folder})
+endif()
 add_custom_command(
   OUTPUT ${private_copy}
   COMMAND ${patchelf} --set-soname ${private_name} --output ${private_copy} ${onednn_library}
@@ -50,7 +56,7 @@ add_dependencies(_core private_onednn)
 add_library(onednn_users OBJECT ${onednn_sources})
 target_include_directories(onednn_users SYSTEM PRIVATE ${onednn_include})
 target_link_libraries(_core PRIVATE onednn_users ${private_copy})
-set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
+set_target_properties(_core PROPERTIES INSTALL_RPATH "${run_path}")
 install(PROGRAMS ${private_copy} DESTINATION dnnact)
 
 find_path(onednn_notices THIRD-PARTY-PROGRAMS HINTS ${onednn_include}/../share/doc

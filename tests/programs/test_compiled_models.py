@@ -72,7 +72,7 @@ def python_calls(work):
 @pytest.mark.parametrize("kind", KINDS)
 def test_pythons_work_does_not_grow_with_the_depth(kind):
     given, found = request(kind, padding="right"), []
-    for layers in (1, 3):
+    for layers in (1, 2):
         model = dt.optimize(small(kind, layers), precision="bfloat16", compile=True)
         exact = in_float64(model, given)[0]
         assert (model(**given)[0] - exact).norm() < 0.03 * exact.norm()

@@ -10,7 +10,7 @@ import pytest
 from dnnact._cli.commands import main
 from dnnact._cli.texts import read_texts
 from dnnact.text import Embedder, Reranker
-from tests.conftest import run_python
+from tests.conftest import needs_torch, run_python
 from tests.support.int8 import relative_error
 from tests.support.text_folders import EMBEDDER, FOLDERS, PAIRS, RERANKER, TEXTS
 
@@ -129,6 +129,7 @@ def test_a_file_of_texts_as_users_save_it(tmp_path):
         read_texts(path)
 
 
+@needs_torch
 def test_the_export_command(tmp_path, capsys):
     from tests.support.text_models import save_reranker
 

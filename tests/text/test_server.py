@@ -25,6 +25,7 @@ from starlette.testclient import TestClient
 import dnnact.text
 from dnnact.text import Embedder, Reranker
 from dnnact.text._server import service
+from tests.conftest import needs_torch
 from tests.support.servers import dnnact_serve, eventually, local_client
 from tests.support.text_folders import EMBEDDER, LIMIT, RERANKER, short_texts
 
@@ -292,6 +293,7 @@ def test_without_a_key_the_diagnostics_are_not_public(embedder):
     assert TestClient(app).post("/embed", json={"inputs": "a"}).status_code == 200
 
 
+@needs_torch
 def test_an_original_model_is_exported_in_a_child(tmp_path):
     from sentence_transformers import SentenceTransformer
 

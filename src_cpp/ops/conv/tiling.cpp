@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "base/rounding.h"
+#include "onednn/library.h"
 
 namespace dnnact::conv {
 namespace {
@@ -33,6 +34,7 @@ constexpr Grain kGrains[] = {{64, 160}, {64, 48}, {32, 48}, {32, 24}, {16, 24}, 
 // weight gradient needs an output between the two edges that sees no padding, and is not trusted
 // with padding along the depth at all.
 bool is_ordinary(const Axis& axis, bool is_depth) {
+  if (onednn::takes_any_padding()) return true;
   const int64_t zeros = std::max(axis.before, axis.after);
   const bool is_small = axis.dilation == 1 && zeros <= std::min<int64_t>(axis.kernel / 2, 3);
   return zeros == 0 || (is_small && !is_depth && axis.input >= axis.kernel + axis.stride - 1);

@@ -23,8 +23,8 @@ class Tiling {
   int64_t blocks() const { return blocks_; }
   int64_t useful_threads() const { return useful_threads_; }
 
-  // A pointwise kernel's stride becomes a slice of x or its gradient. oneDNN 3.2 would make the
-  // same copy, and overruns it in the weight's gradient.
+  // A pointwise kernel's stride becomes a slice of x or its gradient. oneDNN would make the same
+  // copy, and 3.2 overruns it in the weight's gradient.
   View sampled(View images) const;
   bool skips_inputs() const { return skips_inputs_; }
 
