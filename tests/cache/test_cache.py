@@ -94,9 +94,8 @@ def test_explain_runs_and_counts_nothing():
     assert dnnact.cache_info()[:4] == (0, 0, 1024, 0)
     assert (entry.op, entry.dtype, entry.shapes) == ("bias_activation", "float32", ((64,), (1,)))
     assert entry.params == {"activation": "elu", "alpha": 2.0, "axis": -1}
-    assert (
-        entry.backend == "simd" and ("no fast code" if HAS_ONEDNN else "no oneDNN") in entry.reason
-    )
+    assert entry.backend == "simd"
+    assert ("no fast code" if HAS_ONEDNN else "no oneDNN") in entry.reason
     for _ in range(3):
         dnnact.bias_activation(X, X[:1], dnnact.elu, alpha=2)
     assert dnnact.cache_entries() == [
