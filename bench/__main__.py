@@ -43,7 +43,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--seconds", type=float, default=0.02, help="for one turn of one contender")
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument(
-        "--output", type=Path, default=Path("build/bench/results"), help="gets .json, .md and .svg"
+        "--output", type=Path, default=Path("build/bench/results"), help="gets .json and .md"
     )
     return parser.parse_args()
 
@@ -103,8 +103,6 @@ def main() -> None:
     data = json.dumps(results, separators=(",", ":")).replace('{"group"', '\n{"group"')
     options.output.with_suffix(".json").write_text(data + "\n")
     options.output.with_suffix(".md").write_text(report.markdown(results))
-    if importlib.util.find_spec("matplotlib") is not None:
-        report.chart(results, options.output.with_suffix(".svg"))
     print(report.markdown(results))
 
 

@@ -67,7 +67,7 @@ def _summary(results: dict) -> str:
             [_medians(r) for r in _group(results, group) if word in r["name"]],
             _PEERS[against],
         )
-        if ratios := [min(map(t.get, peers)) / t[way] for t in rows if set(peers) <= set(t)]:
+        if ratios := [min(map(t.get, peers)) / t[way] for t in rows if {way, *peers} <= set(t)]:
             figures = f"{statistics.geometric_mean(ratios):.2f}", f"{min(ratios):.2f}"
             lines.append([f"{label}: `{way}` over {against}", str(len(ratios)), *figures])
     return table(["Speed-up", "Rows", "Mean", "Worst row"], lines) if lines else ""

@@ -1,7 +1,6 @@
 """Tables and a chart from a results file."""
 
 import statistics
-from pathlib import Path
 
 from bench.contenders import PEERS, VARIANTS
 from bench.rows import SCOREBOARD
@@ -99,29 +98,3 @@ def markdown(results: dict) -> str:
         every_row(results),
     )
     return "\n\n".join(filter(None, parts)) + "\n"
-
-
-def chart(results: dict, path: Path) -> None:
-    """One dot per row, by group, on a logarithmic scale."""
-    from matplotlib import pyplot, rcParams
-
-    rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "dnnact"})
-    groups = list(dict.fromkeys(row["group"] for row in results["rows"]))
-    figure, axes = pyplot.subplots(figsize=(8, 1.2 + 0.55 * len(groups)), layout="constrained")
-    for line, group in enumerate(groups):
-        ratios = _ratios([row for row in results["rows"] if row["group"] == group])
-        if not ratios:
-            continue
-        mean = statistics.geometric_mean(ratios)
-        axes.scatter(ratios, [line] * len(ratios), s=28, alpha=0.45, color="#2166ac", linewidths=0)
-        axes.plot([mean, mean], [line - 0.2, line + 0.2], color="#b2182b")
-        axes.text(mean, line - 0.26, f"{mean:.2f}x", color="#b2182b", ha="center", fontsize=9)
-    axes.axvline(1, color="gray", linewidth=1)
-    axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter("{x:g}x")
-    axes.set_yticks(range(len(groups)), groups)
-    axes.set_ylim(len(groups) - 0.6, -0.7)
-    axes.set_xlabel("Speed-up over each row's fastest peer (dots: rows; bar: geometric mean)")
-    axes.set_title(results["machine"], fontsize=10)
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)

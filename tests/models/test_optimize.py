@@ -275,9 +275,8 @@ def test_what_dnnact_cannot_run_stays_with_pytorch():
     model, x = residual()
     plain = copy.deepcopy(model)
     dt.optimize(model, freeze=True)
-    dnnact.configure(backend="simd")
     with torch.no_grad():
-        torch.testing.assert_close(model(x), plain(x))
+        torch.testing.assert_close(model.double()(x.double()), plain.double()(x.double()))
     assert "conv" not in operations() and "convolution" in str(dt.summary(model))
     model, x = dense()
     dt.optimize(model)

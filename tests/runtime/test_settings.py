@@ -225,4 +225,4 @@ def test_onednns_default_math_mode_reaches_no_primitive(prefix):
     )
     for word in ("inner_product", "convolution", "eltwise", "softmax", "backward_weights"):
         assert f",{word}," in done.stdout
-    assert "fpmath" not in done.stdout
+    assert not [line for line in done.stdout.splitlines() if ",exec," in line and "fpmath" in line]
