@@ -45,7 +45,7 @@ def check_serving():
                 vector = json.load(reply)["data"][0]["embedding"]
         finally:
             server.terminate()
-    expected = dnnact.text.Embedder(EMBEDDER).encode("a cache of plans")
+    expected = dnnact.text.Embedder(EMBEDDER).encode("a cache of plans", normalize_embeddings=True)
     np.testing.assert_allclose(vector, expected, rtol=1e-6)
 
 
