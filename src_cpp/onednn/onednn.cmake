@@ -46,10 +46,14 @@ if(NOT pypi_prefix)
   get_filename_component(onednn_folder ${onednn_library} DIRECTORY)
   list(APPEND run_path ${onednn_folder})
 endif()
+# The copy needs the path too, or auditwheel would miss the bundled OpenMP and add a second one.
+list(JOIN run_path : joined_run_path)
 add_custom_command(
   OUTPUT ${private_copy}
   COMMAND ${patchelf} --set-soname ${private_name} --output ${private_copy} ${onednn_library}
-  DEPENDS ${onednn_library})
+  COMMAND ${patchelf} --set-rpath ${joined_run_path} ${private_copy}
+  DEPENDS ${onednn_library}
+  VERBATIM)
 add_custom_target(private_onednn DEPENDS ${private_copy})
 add_dependencies(_core private_onednn)
 
