@@ -1,5 +1,6 @@
 """What `encode` takes, what it costs, and how its pieces are shared out."""
 
+import concurrent.futures
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -197,6 +198,33 @@ def test_short_jobs_share_a_piece_and_pass_a_long_one():
     own.may_run.set()
     assert [set(future.result(60).flat) for future in futures] == [{1}, {2}, {3}]
     assert own.pieces[1:3] == [[2, 3, 3], [1] * 25]
+
+
+def test_a_query_runs_beside_long_pieces_on_one_spare_thread():
+    started, may_end = [], threading.Event()
+
+    def run(rows):
+        started.append(int(rows[0].input_ids[0]))
+        assert started[-1] == 2 or may_end.wait(60)
+        return np.zeros((len(rows), 1), np.float32)
+
+    def submit(token, count, length):
+        rows = [Row(np.full(length, token), np.zeros(length), 0)] * count
+        return batcher.submit(rows, np.empty((count, 1), np.float32)).future
+
+    batcher = Batcher(run, threads=2, hidden_size=64)
+    futures = [submit(1, 5, 250)]
+    eventually(lambda: started == [1, 1])
+    submit(2, 1, 10).result(60)
+    futures.append(submit(3, 1, 11))
+    eventually(lambda: 3 in started)
+    # The spare thread is taken now, and it has started no long piece.
+    futures.append(submit(2, 1, 12))
+    with pytest.raises(concurrent.futures.TimeoutError):
+        futures[-1].result(0.2)
+    assert started == [1, 1, 2, 3]
+    may_end.set()
+    assert [len(future.result(60)) for future in futures] == [5, 1, 1]
 
 
 def test_a_long_job_is_not_starved():
