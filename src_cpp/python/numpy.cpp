@@ -4,6 +4,8 @@
 #define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
 #include <numpy/arrayobject.h>
 
+#include <algorithm>
+
 #include "runtime/pool.h"
 
 namespace dnnact::python {
@@ -74,9 +76,14 @@ void allocate_numpy(const Layout& layout, Array& array) {
   if (bytes >= pool::kSmallestPooled) buffer = std::make_unique<pool::Buffer>(bytes);
   PyArray_Descr* descriptor = descriptor_of(array.integers.value_or(element_of(layout.dtype)));
   Py_INCREF(descriptor);
-  array.object = own(PyArray_NewFromDescr(
-      &PyArray_Type, descriptor, layout.shape.size(), layout.shape.begin(), layout.strides.begin(),
-      buffer ? buffer->data() : nullptr, buffer ? NPY_ARRAY_WRITEABLE : 0, nullptr));
+  // On macOS, NumPy's integer is another type than int64_t.
+  npy_intp shape[kMaxRank];
+  npy_intp strides[kMaxRank];
+  std::copy(layout.shape.begin(), layout.shape.end(), shape);
+  std::copy(layout.strides.begin(), layout.strides.end(), strides);
+  array.object = own(PyArray_NewFromDescr(&PyArray_Type, descriptor, layout.shape.size(), shape,
+                                          strides, buffer ? buffer->data() : nullptr,
+                                          buffer ? NPY_ARRAY_WRITEABLE : 0, nullptr));
   if (buffer) {
     // Every view keeps this base alive, so the buffer returns when the last of them dies.
     py::object base = py::cast(std::move(buffer));
