@@ -79,8 +79,8 @@ void multiply_patches(const Geometry& sizes, const View& x, const View& weight,
                       const Matrix& sums) {
   const int64_t depth = sizes.depth();
   std::unique_ptr<Temporary> weight_copy;
-  const View& ordered =
-      dense_array(with_channels_last(weight, sizes.axes.size()), kFloat, weight_copy);
+  const View channels_last = with_channels_last(weight, sizes.axes.size());
+  const View& ordered = dense_array(channels_last, kFloat, weight_copy);
   const Matrix filters = Matrix::dense(ordered.data, kFloat, sizes.filters, depth);
   const Patches patches(sizes, x);
   const int64_t width = sizes.filters / sizes.groups;
