@@ -1,4 +1,4 @@
-"""Tables and a chart from a results file."""
+"""Tables from a results file."""
 
 import statistics
 
